@@ -1,0 +1,203 @@
+"""What a family is: the mathematics of one observation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError, unknown
+from nllfit.families import numerics
+from nllfit.families.links import LINKS, Link
+from nllfit.families.maths import Array, Linked
+from nllfit.families.special import Tails
+from nllfit.families.support import Support
+from nllfit.spelling import write_call
+
+Params = dict[str, Array]
+Level = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    link: Link
+    domain: Support
+    columns: tuple[str, ...] = ()
+    """Labels of its raw values where it is a vector, which then lies along the last axis."""
+    reference: str | None = None
+    """The label of a first value that has no raw value of its own, as under a softmax."""
+    leeway: float = 23.0
+    """How far the log of a positive spread or shape may move from its start before it counts as 0 or infinite."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.name}[{column}]" for column in self.columns] or [self.name]
+
+    @property
+    def value_labels(self) -> list[str]:
+        return [f"{self.name}[{self.reference}]"] * (self.reference is not None) + self.labels
+
+    def checked_shape(self, value: Array) -> tuple[int, ...]:
+        """The shape of one row's value, after checking that `value` holds legal ones."""
+        illegal = ~self.domain.contains(value) & ~np.isnan(value)
+        if illegal.any():
+            raise InputError(f"{self.name} must be {self.domain.description}, not {value[illegal][0]:g}.")
+        if not self.columns:
+            return ()
+        shape = (len(self.value_labels),)
+        if value.shape[-1:] != shape:
+            raise InputError(f"{self.name} needs {shape[0]} values for each row, not {value.shape[-1]}.")
+        if self.link.condition and not self.link.condition[1](value):
+            raise InputError(f"The values of {self.name} must {self.link.condition[0]}.")
+        return shape
+
+
+class Family:
+    """A family of distributions for one observation.
+
+    A subclass declares `name`, `support` and `parameters`, and writes `log_kernel` and `start`. Its methods take the
+    parameters by name, and broadcast. `log_kernel` and `log_tails` are differentiated, so they use the functions in
+    `maths`, and see only values of y inside the support. The others take NumPy arrays. Those that have a numerical
+    default here are worth writing wherever a closed form exists.
+    """
+
+    name: str
+    support: Support
+    parameters: tuple[Parameter, ...]
+    """The first is the location, which the first formula describes."""
+    given: tuple[str, ...] = ()
+    """Arguments that come from the data instead of being fitted, such as binomial trials."""
+    levels: tuple[Level, ...] = ()
+    """The classes, where y counts them off from 0."""
+    has_classes = False
+    ordered = True
+    elsewhere = ""
+    """The same distribution in R and SciPy."""
+
+    def __init__(self, **links: str) -> None:
+        self._links = links
+        names = {"link": self.parameters[0].name} | {f"{p.name}_link": p.name for p in self.parameters}
+        for option, link in links.items():
+            if option not in names:
+                raise unknown(f"{self.name} option", option, names)
+            if not isinstance(link, str) or link not in LINKS:
+                raise unknown("link", link, LINKS)
+            self.parameters = tuple(
+                _relinked(p, LINKS[link]) if p.name == names[option] else p for p in self.parameters
+            )
+
+    def log_kernel(self, y: Array, *args: Any, **params: Any) -> Array:
+        """The log density, or log mass, less `log_constant`."""
+        raise NotImplementedError
+
+    def log_constant(self, y: Array, *args: Any, **given: Any) -> Array:
+        """The terms of the log density that hold no parameter, which a fit computes only once."""
+        return 0.0
+
+    def logpdf(self, y: Array, **params: Array) -> Array:
+        return self.log_kernel(y, **params) + self.log_constant(y, **{name: params[name] for name in self.given})
+
+    def log_tails(self, y: Array, *args: Any, **params: Any) -> Tails:
+        """log P(Y ≤ y) and log P(Y > y), each precise where it is tiny."""
+        raise InputError(f"The family {self} has no cumulative distribution function.")
+
+    def start(self, y: Array, weights: Array, *args: Any, **given: Any) -> Params:
+        """Rough values of the parameters for a sample, on their natural scales."""
+        raise NotImplementedError
+
+    def mean(self, *args: Any, **params: Any) -> Array:
+        raise InputError(f"The family {self} does not state its mean.")
+
+    def variance(self, *args: Any, **params: Any) -> Array:
+        raise InputError(f"The family {self} does not state its variance.")
+
+    def bulk(self, *args: Any, **params: Any) -> tuple[Array, Array]:
+        """Roughly the centre and the spread, for numerical searches. Both are finite even if no moment is."""
+        return self.mean(**params), np.sqrt(self.variance(**params))
+
+    def limits(self, *args: Any, **params: Any) -> tuple[Array, Array]:
+        """The ends of the support, for a family in which they move with the parameters."""
+        return self.support.lower, self.support.upper
+
+    def quantile(self, q: Array, *args: Any, **params: Any) -> Array:
+        """For 0 < q < 1."""
+        return numerics.quantile(self, q, params)
+
+    def mode(self, *args: Any, **params: Any) -> Array:
+        return numerics.mode(self, params)
+
+    def crps(self, y: Array, *args: Any, **params: Any) -> Array:
+        return numerics.crps(self, y, params)
+
+    def sample(self, rng: np.random.Generator, *args: Any, **params: Any) -> Array:
+        """One draw for each row."""
+        rows = len(params[self.parameters[0].name])
+        return self.quantile(rng.uniform(2**-53, 1, rows), **params)
+
+    def total_of(self, count: Array, *args: Any, **params: Any) -> Params:
+        """The parameters of the sum of `count` independent observations, where that stays in the family."""
+        raise NotImplementedError
+
+    def averaged(self, variances: Array, *args: Any, **params: Any) -> tuple[Family, Params] | None:
+        """The family averaged over doubt in its raw values, which have these variances, if that has a closed form."""
+        return None
+
+    def information(self, y: Array, *args: Any, **params: Any) -> Sequence[Array] | None:
+        """The expected information in each parameter, for a family whose second derivatives are of no use."""
+        return None
+
+    def with_levels(self, levels: Sequence[Level], ordered: bool) -> Family:
+        """The family for a response with these classes, whose order was given or is merely alphabetical."""
+        return self
+
+    def options(self) -> dict[str, Any]:
+        """The arguments, other than links, that make this family again."""
+        return {}
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each raw value of one observation."""
+        return [label for parameter in self.parameters for label in parameter.labels]
+
+    def layout(self) -> Iterator[tuple[Parameter, slice]]:
+        """Each parameter, with the place of its raw values among `labels`."""
+        first = 0
+        for parameter in self.parameters:
+            yield parameter, slice(first, first + len(parameter.labels))
+            first += len(parameter.labels)
+
+    def linked(self, raw: Array) -> Params:
+        """The parameters, from raw values that lie along the last axis."""
+        return {p.name: Linked(raw[..., at if p.columns else at.start], p.link) for p, at in self.layout()}
+
+    def raw(self, params: Mapping[str, Array]) -> list[Array]:
+        """The raw values of these parameters, one item for each of `labels`."""
+        raws = [(p, p.link.forward(np.asarray(params[p.name], float))) for p in self.parameters]
+        return [column for p, raw in raws for column in (np.moveaxis(raw, -1, 0) if p.columns else [raw])]
+
+    def __repr__(self) -> str:
+        return write_call(self.name, **self.options(), **self._links)
+
+    # Equal families share their compiled kernels.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+def _relinked(parameter: Parameter, link: Link) -> Parameter:
+    if parameter.link.name not in LINKS:
+        raise InputError(f"The link of {parameter.name} is always {parameter.link.name}.")
+    return replace(parameter, link=link)
+
+
+def moments(y: Array, weights: Array) -> tuple[float, float]:
+    """The weighted mean and standard deviation of a sample. A constant sample is given a spread, to start from."""
+    total = weights.sum()
+    mean = weights @ y / total
+    spread = np.sqrt(weights @ (y - mean) ** 2 / total)
+    return mean, spread if spread > 1e-14 * abs(mean) else abs(mean) or 1.0

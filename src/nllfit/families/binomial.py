@@ -1,0 +1,96 @@
+"""Successes in one trial or in several."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError, listed
+from nllfit.families.base import Family, Level, Parameter, Params
+from nllfit.families.links import LOGIT
+from nllfit.families.maths import Array, gammaln, log, log1m, maximum, times, where
+from nllfit.families.special import Tails, beta_tails
+from nllfit.families.support import BINARY, COUNT, PROBABILITY
+
+
+class Bernoulli(Family):
+    """One of two outcomes, with p the chance of 1, of true, or of the second class."""
+
+    name = "bernoulli"
+    support = BINARY
+    parameters: tuple[Parameter, ...] = (Parameter("p", LOGIT, PROBABILITY),)
+    has_classes = True
+    elsewhere = "gamlss `BI`; SciPy `bernoulli(p)`"
+
+    def __init__(self, levels: Sequence[Level] = (0, 1), **links: str) -> None:
+        super().__init__(**links)
+        if not isinstance(levels, list | tuple) or len(set(levels)) != 2 or len(levels) != 2:
+            raise InputError(f"A {self.name} response has two classes, not {levels!r}.")
+        self.levels = tuple(levels)
+
+    def options(self) -> dict[str, Any]:
+        return {} if repr(self.levels) == "(0, 1)" else {"levels": list(self.levels)}
+
+    def with_levels(self, levels: Sequence[Level], ordered: bool) -> Family:
+        if self.options() or not any(isinstance(level, str) for level in levels):
+            return self
+        if len(levels) != 2:
+            remedy = "Use the family categorical." if len(levels) > 2 else f"Name both: {self.name}(levels=[...])."
+            raise InputError(f"{self.name} needs two classes, and there are {listed(map(repr, levels))}. {remedy}")
+        return type(self)(levels, **self._links)
+
+    def log_kernel(self, y: Array, p: Array) -> Array:
+        return where(y > 0, log(p), log1m(p))
+
+    def log_tails(self, y: Array, p: Array) -> Tails:
+        return log1m(p) + 0 * y, log(p) + 0 * y
+
+    def start(self, y: Array, weights: Array) -> Params:
+        return {"p": (weights @ y + weights.mean() / 2) / (weights.sum() + weights.mean())}
+
+    def mean(self, p: Array) -> Array:
+        return p
+
+    def variance(self, p: Array) -> Array:
+        return p * (1 - p)
+
+    def mode(self, p: Array) -> Array:
+        return p > 0.5
+
+
+class Binomial(Family):
+    """Successes in a known number of trials, written `y | trials(n)`, each with chance p."""
+
+    name = "binomial"
+    support = COUNT
+    parameters = (Parameter("p", LOGIT, PROBABILITY),)
+    given = ("trials",)
+    elsewhere = "gamlss `BI`; SciPy `binom(trials, p)`"
+
+    def log_kernel(self, y: Array, p: Array, trials: Array) -> Array:
+        return times(y, log(p)) + times(trials - y, log1m(p))
+
+    def log_constant(self, y: Array, trials: Array) -> Array:
+        return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
+
+    def log_tails(self, y: Array, p: Array, trials: Array) -> Tails:
+        more, at_most = beta_tails(y + 1, maximum(trials - y, 1.0), log(p) - log1m(p))
+        return at_most, more
+
+    def limits(self, trials: Array, **params: Array) -> tuple[Array, Array]:
+        return 0.0, trials
+
+    def start(self, y: Array, weights: Array, trials: Array) -> Params:
+        return {"p": (weights @ y + weights.mean() / 2) / (weights @ trials + weights.mean())}
+
+    def mean(self, p: Array, trials: Array) -> Array:
+        return trials * p
+
+    def variance(self, p: Array, trials: Array) -> Array:
+        return trials * p * (1 - p)
+
+    def mode(self, p: Array, trials: Array) -> Array:
+        return np.minimum(np.floor((trials + 1) * p), trials)
+
+    def sample(self, rng: np.random.Generator, p: Array, trials: Array) -> Array:
+        return rng.binomial(trials.astype(np.int64), p)

@@ -1,0 +1,80 @@
+"""Several distributions of one family, mixed in given shares."""
+
+from typing import Any
+
+import numpy as np
+
+from nllfit.families import numerics
+from nllfit.families.base import Family, Params
+from nllfit.families.maths import Array, log, logsumexp, minimum
+from nllfit.families.special import Tails, from_one_tail
+
+
+class Blend(Family):
+    """The mathematics shared by mixtures, ensembles and averages over uncertain parameters.
+
+    Each parameter has one more axis than in the component family, after the rows. The shares lie along the same axis,
+    under the name `share_name`.
+    """
+
+    share_name = "share"
+
+    def __init__(self, component: Family) -> None:
+        self.component, self.name, self.parameters = component, component.name, component.parameters
+        self.support, self.given = component.support, component.given
+        self.levels, self.has_classes, self.ordered = component.levels, component.has_classes, component.ordered
+
+    def _split(self, params: Params) -> tuple[Array, Params]:
+        parts = {name: value for name, value in params.items() if name != self.share_name}
+        return params[self.share_name], parts | {name: params[name][..., None] for name in self.given}
+
+    def log_kernel(self, y: Array, **params: Array) -> Array:
+        shares, parts = self._split(params)
+        return logsumexp(log(shares) + self.component.log_kernel(y[..., None], **parts))
+
+    def log_constant(self, y: Array, **given: Array) -> Array:
+        return self.component.log_constant(y, **given)
+
+    def log_tails(self, y: Array, **params: Array) -> Tails:
+        shares, parts = self._split(params)
+        lower, upper = (logsumexp(log(shares) + tail) for tail in self.component.log_tails(y[..., None], **parts))
+        return from_one_tail(minimum(lower, upper), lower < upper)
+
+    def limits(self, **params: Array) -> tuple[Array, Array]:
+        lower, upper = self.component.limits(**self._split(params)[1])
+        return (np.min(lower, axis=-1) if np.ndim(lower) else lower), (
+            np.max(upper, axis=-1) if np.ndim(upper) else upper
+        )
+
+    def mean(self, **params: Array) -> Array:
+        shares, parts = self._split(params)
+        return (shares * self.component.mean(**parts)).sum(axis=-1)
+
+    def variance(self, **params: Array) -> Array:
+        shares, parts = self._split(params)
+        means, variances = self.component.mean(**parts), self.component.variance(**parts)
+        return np.where(np.isinf(variances).any(axis=-1), np.inf, _pooled(shares, means, variances)[1])
+
+    def bulk(self, **params: Array) -> tuple[Array, Array]:
+        shares, parts = self._split(params)
+        centres, spreads = self.component.bulk(**parts)
+        centre, variance = _pooled(shares, centres, spreads**2)
+        return centre, np.sqrt(variance)
+
+    def mode(self, **params: Array) -> Array:
+        return numerics.mode(self, params, self.component.mode(**self._split(params)[1]).T * 1.0)
+
+    def sample(self, rng: np.random.Generator, **params: Any) -> Array:
+        shares = params[self.share_name]
+        rows = np.arange(len(shares))
+        chosen = (rng.random((len(shares), 1)) > shares.cumsum(axis=-1)[:, :-1]).sum(axis=-1)
+        drawn = {p.name: params[p.name][rows, chosen] for p in self.component.parameters}
+        return self.component.sample(rng, **drawn, **{name: params[name] for name in self.given})
+
+    def __repr__(self) -> str:
+        return f"blend({self.component})"
+
+
+def _pooled(shares: Array, means: Array, variances: Array) -> tuple[Array, Array]:
+    mean = (shares * means).sum(axis=-1)
+    return mean, (shares * (variances + (means - mean[..., None]) ** 2)).sum(axis=-1)

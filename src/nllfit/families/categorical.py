@@ -1,0 +1,92 @@
+"""One of several classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError
+from nllfit.families.base import Family, Level, Parameter, Params
+from nllfit.families.links import SOFTMAX
+from nllfit.families.maths import Array, log, logsumexp, where
+from nllfit.families.special import Tails
+from nllfit.families.support import PROBABILITY, Support
+
+MOST_CLASSES = 200
+
+
+class Classes(Family):
+    """What the families of several classes share. y counts the classes off from 0."""
+
+    has_classes = True
+
+    def __init__(self, levels: Sequence[Level] = (), **links: str) -> None:
+        if not isinstance(levels, list | tuple) or len(set(levels)) != len(levels) or len(levels) == 1:
+            raise InputError(f"The family {self.name} needs two or more different classes, not {levels!r}.")
+        if len(levels) > MOST_CLASSES:
+            raise InputError(f"{len(levels):,} classes are more than the {MOST_CLASSES} that {self.name} takes.")
+        self.levels = tuple(levels)
+        self.support = Support("classes", 0, len(levels) - 1, closed=True, discrete=True)
+        self.parameters = self.declare([str(level) for level in levels] or ["first", "class"])
+        super().__init__(**links)
+
+    def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
+        """The parameters for these classes."""
+        raise NotImplementedError
+
+    def class_count(self, params: Params) -> int:
+        """How many classes these parameters describe."""
+        return max((value.shape[-1] for value in params.values()), default=0)
+
+    def log_probabilities(self, *args: Any, **params: Any) -> Array:
+        """The log of each class's chance, along the last axis."""
+        raise NotImplementedError
+
+    def options(self) -> dict[str, Any]:
+        return {"levels": list(self.levels)} if self.levels else {}
+
+    def with_levels(self, levels: Sequence[Level], ordered: bool) -> Family:
+        return self if self.levels else type(self)(levels, **self._links)
+
+    @property
+    def _codes(self) -> Array:
+        return np.arange(len(self.levels))
+
+    def log_kernel(self, y: Array, **params: Array) -> Array:
+        return where(y[..., None] == self._codes, self.log_probabilities(**params), 0.0).sum(axis=-1)
+
+    def log_tails(self, y: Array, **params: Array) -> Tails:
+        logs, reached = self.log_probabilities(**params), self._codes <= y[..., None]
+        return logsumexp(where(reached, logs, -np.inf)), logsumexp(where(reached, -np.inf, logs))
+
+    def shares(self, y: Array, weights: Array) -> Array:
+        """Each class's share of a sample, kept off 0."""
+        totals = np.bincount(y.astype(np.intp), weights, len(self.levels)) + weights.mean() / 2
+        return totals / totals.sum()
+
+    def mean(self, **params: Array) -> Array:
+        return np.exp(self.log_probabilities(**params)) @ self._codes
+
+    def variance(self, **params: Array) -> Array:
+        gaps = self._codes - self.mean(**params)[..., None]
+        return (np.exp(self.log_probabilities(**params)) * gaps**2).sum(axis=-1)
+
+    def mode(self, **params: Array) -> Array:
+        return self.log_probabilities(**params).argmax(axis=-1)
+
+
+class Categorical(Classes):
+    """Classes with no order, and a chance p for each. The first class is the reference of the softmax."""
+
+    name = "categorical"
+    ordered = False
+    elsewhere = "`nnet::multinom`; SciPy `multinomial(1, p)`"
+
+    def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
+        return (Parameter("p", SOFTMAX, PROBABILITY, tuple(classes[1:]), classes[0]),)
+
+    def log_probabilities(self, p: Array) -> Array:
+        return log(p)
+
+    def start(self, y: Array, weights: Array) -> Params:
+        return {"p": self.shares(y, weights)}

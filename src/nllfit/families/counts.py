@@ -1,0 +1,84 @@
+"""Counts with no upper limit: the Poisson and the negative binomial."""
+
+import numpy as np
+
+from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.links import LOG
+from nllfit.families.maths import Array, gammaln, log, log1p, times
+from nllfit.families.special import Tails, beta_tails, gamma_tails, log_rising
+from nllfit.families.support import COUNT, NON_NEGATIVE, POSITIVE
+
+
+class Poisson(Family):
+    """Mean and variance mu."""
+
+    name = "poisson"
+    support = COUNT
+    parameters = (Parameter("mu", LOG, NON_NEGATIVE),)
+    elsewhere = "gamlss `PO`; SciPy `poisson(mu)`"
+
+    def log_kernel(self, y: Array, mu: Array) -> Array:
+        return times(y, log(mu)) - mu
+
+    def log_constant(self, y: Array) -> Array:
+        return -gammaln(y + 1)
+
+    def log_tails(self, y: Array, mu: Array) -> Tails:
+        more, at_most = gamma_tails(y + 1, log(mu))
+        return at_most, more
+
+    def start(self, y: Array, weights: Array) -> Params:
+        return {"mu": moments(y, weights)[0] or 0.1}
+
+    def mean(self, mu: Array) -> Array:
+        return mu
+
+    variance = mean
+
+    def mode(self, mu: Array) -> Array:
+        return np.floor(mu)
+
+    def sample(self, rng: np.random.Generator, mu: Array) -> Array:
+        return rng.poisson(mu)
+
+    def total_of(self, count: Array, mu: Array) -> Params:
+        return {"mu": count * mu}
+
+
+class NegativeBinomial(Family):
+    """Mean mu and variance mu + alpha mu². It becomes the Poisson as alpha goes to 0."""
+
+    name = "negative_binomial"
+    support = COUNT
+    parameters = (Parameter("mu", LOG, NON_NEGATIVE), Parameter("alpha", LOG, POSITIVE))
+    elsewhere = "gamlss `NBI`; SciPy `nbinom(1 / alpha, 1 / (1 + alpha * mu))`"
+
+    def log_kernel(self, y: Array, mu: Array, alpha: Array) -> Array:
+        size = 1 / alpha
+        return log_rising(size, y) + times(y, log(mu)) - (size + y) * log1p(alpha * mu)
+
+    def log_constant(self, y: Array) -> Array:
+        return -gammaln(y + 1)
+
+    def log_tails(self, y: Array, mu: Array, alpha: Array) -> Tails:
+        return beta_tails(1 / alpha, y + 1, -log(alpha) - log(mu))
+
+    def start(self, y: Array, weights: Array) -> Params:
+        mean, spread = moments(y, weights)
+        mean = mean or 0.1
+        return {"mu": mean, "alpha": np.clip((spread**2 - mean) / mean**2, 0.05, 2.0)}
+
+    def mean(self, mu: Array, alpha: Array) -> Array:
+        return mu
+
+    def variance(self, mu: Array, alpha: Array) -> Array:
+        return mu + alpha * mu**2
+
+    def mode(self, mu: Array, alpha: Array) -> Array:
+        return np.floor(mu * np.maximum(1 - alpha, 0))
+
+    def sample(self, rng: np.random.Generator, mu: Array, alpha: Array) -> Array:
+        return rng.poisson(rng.gamma(1 / alpha, alpha * mu))
+
+    def total_of(self, count: Array, mu: Array, alpha: Array) -> Params:
+        return {"mu": count * mu, "alpha": alpha / count}

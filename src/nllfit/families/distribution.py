@@ -1,0 +1,263 @@
+"""The object that predictions return: one distribution for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nllfit.errors import InputError, listed, unknown
+from nllfit.families import get_family, numerics
+from nllfit.families.base import Family, Params
+from nllfit.families.categorical import Classes
+from nllfit.families.maths import LOG_2, Array, Linked, plain
+from nllfit.families.mean_of import log_jacobian, to_sum
+from nllfit.families.numerics import natural
+from nllfit.families.support import BINARY
+from nllfit.parallel import map_threads
+
+Floats = NDArray[np.float64]
+Part = tuple[Array, Callable[[], tuple[Family, Params]]]
+"""Some positions in a result, and a way to get the family and parameters that hold there."""
+
+CHUNK = 32_768
+
+
+class Distribution:
+    """One distribution for each row.
+
+    Wherever a method takes `y` or `q`, it is a scalar or one value for each row. Other shapes broadcast against the
+    rows, so one distribution can be evaluated on a grid. A row with missing inputs gives NaN.
+    """
+
+    def __init__(self, family: Family, params: Params) -> None:
+        self.family, self._params = family, params
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def __repr__(self) -> str:
+        return f"<{self.family} distribution for {len(self):,} row{'s' * (len(self) != 1)}>"
+
+    @property
+    def params(self) -> dict[str, Floats]:
+        """The parameters by name, on their natural scales."""
+        with np.errstate(all="ignore"):
+            return {name: np.array(plain(value), dtype=float) for name, value in self._params.items()}
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The classes of a categorical response, in the order of `probabilities`."""
+        if not self.family.has_classes:
+            raise AttributeError(f"A {self.family} distribution has no classes.")
+        is_text = any(isinstance(level, str) for level in self.family.levels)
+        return np.array(self.family.levels, dtype=object if is_text else None)
+
+    @property
+    def probabilities(self) -> Floats:
+        """The chance of each class, (rows, classes)."""
+        return np.exp(self._map(numerics.logpdf, np.arange(len(self.classes))[:, None])).T
+
+    def mean(self) -> Floats:
+        if self._has_labels:
+            return self.probabilities @ self._class_values("mean")
+        return self._map(lambda family, params: family.mean(**natural(params))) / self._count
+
+    def variance(self) -> Floats:
+        if self._has_labels:
+            return (self.probabilities * (self._class_values("variance") - self.mean()[:, None]) ** 2).sum(axis=1)
+        return self._map(lambda family, params: family.variance(**natural(params))) / self._count**2
+
+    def std(self) -> Floats:
+        return np.sqrt(self.variance())
+
+    def median(self) -> Floats:
+        return self.quantile(0.5)
+
+    def mode(self) -> Floats:
+        """The most likely value, or class."""
+        return self._decode(self._map(lambda family, params: family.mode(**natural(params))))
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        """The least y with cdf(y) ≥ q."""
+        levels = _numbers(q, "q")
+        if ((levels < 0) | (levels > 1)).any():
+            raise InputError(f"A quantile's level lies from 0 to 1, not at {levels[(levels < 0) | (levels > 1)][0]:g}.")
+        return self._decode(self._map(_quantile, levels))
+
+    def quantiles(self, levels: ArrayLike) -> Floats:
+        """Every row's quantile at every level, (rows, levels)."""
+        return self.quantile(_numbers(levels, "levels").reshape(-1, 1)).T
+
+    def logpdf(self, y: ArrayLike) -> Floats:
+        """The log density, or the log mass for counts and classes."""
+        values = self._encode(y)
+        result = self._map(numerics.logpdf, values)
+        return result + log_jacobian(self.family, values, self._count) if "count" in self._params else result
+
+    def logcdf(self, y: ArrayLike) -> Floats:
+        """log P(Y ≤ y)."""
+        return self._map(lambda *arguments: numerics.log_tails(*arguments)[0], self._encode(y))
+
+    def logsf(self, y: ArrayLike) -> Floats:
+        """log P(Y > y)."""
+        return self._map(lambda *arguments: numerics.log_tails(*arguments)[1], self._encode(y))
+
+    def pdf(self, y: ArrayLike) -> Floats:
+        return np.exp(self.logpdf(y))
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        return np.exp(self.logcdf(y))
+
+    def sf(self, y: ArrayLike) -> Floats:
+        return np.exp(self.logsf(y))
+
+    def zscore(self, y: ArrayLike) -> Floats:
+        """The standard normal value that is as far out as y. At a point mass, it is taken half way up the step."""
+        return self._map(_zscore, self._encode(y))
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """The continuous ranked probability score, in the units of y. Lower is better."""
+        return self._map(lambda family, y, params: family.crps(y, **natural(params)), self._encode(y)) / self._count
+
+    def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
+        """Random draws, (n, rows). The same seed gives the same draws."""
+        if not isinstance(n, int | np.integer) or n < 0:
+            raise InputError(f"The number of draws must be a whole number, not {n!r}.")
+        rng, rows = np.random.default_rng(seed), np.tile(np.arange(len(self)), n)
+        draws = np.full(len(rows), np.nan)
+        with np.errstate(all="ignore"):
+            for at, get in self._parts(rows, np.flatnonzero(self._known[rows])):
+                family, params = get()
+                draws[at] = family.sample(rng, **natural(params))
+        return self._decode(draws.reshape(n, len(self)))
+
+    @cached_property
+    def _known(self) -> NDArray[np.bool_]:
+        gaps = [np.isnan(value.raw if isinstance(value, Linked) else value) for value in self._params.values()]
+        return ~np.logical_or.reduce([gap.any(axis=tuple(range(1, gap.ndim))) for gap in gaps])
+
+    def _parts(self, rows: Array, positions: Array) -> Iterator[Part]:
+        """Split the work into pieces that fit in a cache. Position i of a result belongs to row `rows[i]`."""
+        for at in chunks(positions, CHUNK):
+            yield at, lambda at=at: (self.family, numerics.take(self._params, rows[at]))  # type: ignore[misc]
+
+    def _map(self, function: Callable[..., Array], *argument: Floats) -> Floats:
+        """function(family, [argument,] params) for every row that is known."""
+        try:
+            rows, *values = np.broadcast_arrays(np.arange(len(self)), *argument)
+        except ValueError:
+            raise InputError(
+                f"Give one value, or one for each of the {len(self):,} rows, not {argument[0].shape}."
+            ) from None
+        result = np.full(rows.size, np.nan)
+        shape, rows, values = rows.shape, rows.ravel(), [value.ravel().astype(float, copy=False) for value in values]
+        usable = self._known[rows] & ~np.isnan(values[0]) if values else self._known
+
+        def fill(part: Part) -> None:
+            family, params = part[1]()
+            result[part[0]] = function(family, *(value[part[0]] for value in values), params)
+
+        map_threads(fill, list(self._parts(rows, np.flatnonzero(usable))))
+        return result.reshape(shape)
+
+    @property
+    def _count(self) -> Array:
+        """How many observations y averages. The family describes their sum."""
+        return self._params.get("count", 1.0)
+
+    @property
+    def _has_labels(self) -> bool:
+        """Whether y is given as a class. A Bernoulli's is 0 or 1, whatever its classes are called."""
+        return self.family.has_classes and self.family.support is not BINARY
+
+    def _class_values(self, wanted: str) -> Floats:
+        if self.classes.dtype == object:
+            raise InputError(f"Classes that are not numbers have no {wanted}. Use probabilities or mode().")
+        return self.classes.astype(float)
+
+    def _encode(self, y: ArrayLike) -> Floats:
+        """y as the family counts it."""
+        if self._has_labels or (self.family.has_classes and np.asarray(y).dtype.kind in "OUT"):
+            return self._class_codes(np.asarray(y))
+        values = _numbers(y, "y")
+        return to_sum(self.family, values, self._count) if "count" in self._params else values
+
+    def _class_codes(self, labels: NDArray[Any]) -> Floats:
+        import pandas as pd
+
+        codes, seen = pd.factorize(labels.ravel())
+        known = {level: code for code, level in enumerate(self.family.levels)}
+        for label in seen.tolist():
+            if label not in known:
+                raise unknown("class", label, known)
+        return np.array([*(known[label] for label in seen.tolist()), np.nan])[codes].reshape(labels.shape)
+
+    def _decode(self, values: Floats) -> Any:
+        if not self._has_labels:
+            return values / self._count
+        labels = self.classes if self.classes.dtype == object else self.classes.astype(float)
+        return np.append(labels, np.nan)[np.nan_to_num(values, nan=-1).astype(np.intp)]
+
+
+def chunks(positions: Array, size: int) -> Iterator[Array]:
+    return (positions[first : first + size] for first in range(0, len(positions), size))
+
+
+def _numbers(values: ArrayLike, name: str) -> Floats:
+    try:
+        return np.atleast_1d(np.asarray(values, dtype=float))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}.") from None
+
+
+def _quantile(family: Family, q: Array, params: Params) -> Array:
+    lower, upper = family.limits(**natural(params))
+    levels = np.where((q > 0) & (q < 1), q, 0.5)
+    # Counts are searched with the very sums that `cdf` does, so that the two agree to the last digit.
+    inside = (
+        numerics.quantile(family, levels, params)
+        if family.support.discrete
+        else family.quantile(levels, **natural(params))
+    )
+    return np.select([q == 0, q == 1], [lower, upper], inside)
+
+
+def _zscore(family: Family, y: Array, params: Params) -> Array:
+    logcdf, logsf = numerics.log_tails(family, y, params)
+    if family.support.closed:
+        just_below = np.ceil(y) - 1 if family.support.discrete else np.where(y == family.support.lower, y - 1, y)
+        before = numerics.log_tails(family, just_below, params)
+        logcdf, logsf = np.logaddexp(logcdf, before[0]) - LOG_2, np.logaddexp(logsf, before[1]) - LOG_2
+    return numerics.normal_score(logcdf, logsf)
+
+
+def distribution(family: str | Family, /, **params: ArrayLike) -> Distribution:
+    """A distribution with the given parameters, each a number or one for each row.
+
+    >>> distribution("normal", mu=0, sigma=1).quantile(0.975).round(2)
+    array([1.96])
+    """
+    chosen = get_family(family)
+    values = {name: _numbers(value, name) for name, value in params.items()}
+    if isinstance(chosen, Classes) and not chosen.levels:
+        chosen = chosen.with_levels(list(range(chosen.class_count(values))), ordered=True)
+    needed = [*(parameter.name for parameter in chosen.parameters), *chosen.given]
+    for name in values.keys() - needed:
+        raise unknown(f"{chosen.name} parameter", name, needed)
+    if missing := [name for name in needed if name not in values]:
+        raise InputError(f"The family {chosen} also needs {listed(missing)}.")
+
+    tails = dict.fromkeys(needed, ()) | {p.name: p.checked_shape(values[p.name]) for p in chosen.parameters}
+    for name in chosen.given:
+        if ((values[name] < 0) | (values[name] % 1 > 0)).any():
+            raise InputError(f"{name} must be whole numbers, 0 or above.")
+    lengths = {name: value.shape[: value.ndim - len(tails[name])] for name, value in values.items()}
+    try:
+        (rows,) = np.broadcast_shapes((1,), *lengths.values())
+    except ValueError:
+        raise InputError(f"Each parameter needs one value, or one for each row. Their shapes are {lengths}.") from None
+    return Distribution(chosen, {name: np.broadcast_to(values[name], (rows, *tails[name])).copy() for name in needed})

@@ -1,0 +1,58 @@
+"""The gamma distribution."""
+
+import numpy as np
+from scipy import special
+
+from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.links import LOG
+from nllfit.families.maths import Array, log
+from nllfit.families.special import Tails, gamma_tails, log_gamma_kernel, log_rising
+from nllfit.families.support import POSITIVE
+
+
+class Gamma(Family):
+    """Mean mu and coefficient of variation sigma, so the variance is sigma² mu²."""
+
+    name = "gamma"
+    support = POSITIVE
+    parameters = (Parameter("mu", LOG, POSITIVE), Parameter("sigma", LOG, POSITIVE))
+    elsewhere = "gamlss `GA`; SciPy `gamma(1 / sigma**2, scale=mu * sigma**2)`"
+
+    def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
+        return log_gamma_kernel(1 / sigma**2, log(y) - log(mu))
+
+    def log_constant(self, y: Array) -> Array:
+        return -log(y)
+
+    def log_tails(self, y: Array, mu: Array, sigma: Array) -> Tails:
+        return gamma_tails(1 / sigma**2, log(y) - log(mu) - 2 * log(sigma))
+
+    def start(self, y: Array, weights: Array) -> Params:
+        mean, spread = moments(y, weights)
+        return {"mu": mean, "sigma": min(spread / mean, 2.0)}
+
+    def mean(self, mu: Array, sigma: Array) -> Array:
+        return mu
+
+    def variance(self, mu: Array, sigma: Array) -> Array:
+        return (sigma * mu) ** 2
+
+    def mode(self, mu: Array, sigma: Array) -> Array:
+        return mu * np.maximum(1 - sigma**2, 0)
+
+    def quantile(self, q: Array, mu: Array, sigma: Array) -> Array:
+        return special.gammaincinv(1 / sigma**2, q) * mu * sigma**2
+
+    def crps(self, y: Array, mu: Array, sigma: Array) -> Array:
+        shape, ratio = 1 / sigma**2, np.maximum(y, 0) / mu
+        below = special.gammainc(shape, shape * ratio)
+        density_term = 2 * sigma**2 * np.exp(log_gamma_kernel(shape, np.log(ratio)))
+        return (y - mu) * (2 * below - 1) + mu * (
+            density_term - sigma * np.exp(log_rising(shape, 0.5)) / np.sqrt(np.pi)
+        )
+
+    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+        return rng.gamma(1 / sigma**2, mu * sigma**2)
+
+    def total_of(self, count: Array, mu: Array, sigma: Array) -> Params:
+        return {"mu": count * mu, "sigma": sigma / count**0.5}

@@ -1,0 +1,160 @@
+"""Each row's negative log-likelihood, with its derivatives in the row's raw values. JAX is used here."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nllfit.families.base import Family, Parameter, Params
+from nllfit.families.maths import Array, Linked, exp
+from nllfit.families.observed import Observed, log_probability
+
+BLOCK_ROWS = 16_384
+"""Kernels are compiled for this many rows and for `_FEW_ROWS`, so that new data never recompile."""
+_FEW_ROWS = 1024
+_WALL_REACH = 9.0
+
+
+class Term(NamedTuple):
+    """An event, packed for its kernel."""
+
+    kind: str
+    rows: Array
+    data: Array
+    """One line for the signed weights, one for each bound and one for each given argument."""
+
+
+class Derivatives(NamedTuple):
+    nll: Array
+    """(rows,), weighted, and without the terms that hold no parameter."""
+    gradient: Array
+    """(k, rows)."""
+    hessian: Array
+    """(pairs, rows), in the order of `pairs(k)`."""
+    wall: float
+    """How much of the summed NLL is the penalty that keeps spreads and shapes finite."""
+
+
+def pairs(k: int) -> list[tuple[int, int]]:
+    return list(combinations_with_replacement(range(k), 2))
+
+
+def pack(family: Family, observed: Observed) -> list[Term]:
+    return [
+        Term(
+            kind,
+            rows,
+            np.array([sign * observed.weights[rows], *bounds, *(observed.given[g][rows] for g in family.given)]),
+        )
+        for kind, rows, bounds, sign in observed.events()
+    ]
+
+
+def derivatives(family: Family, raw: Array, terms: list[Term], anchors: Array | None = None) -> Derivatives:
+    """The NLL and its first two derivatives at raw values of shape (k, rows).
+
+    With `anchors`, the raw values at the start, a soft wall stands at each parameter's leeway from them. A likelihood
+    that grows without bound as a scale shrinks then still has an optimum, against the wall.
+    """
+    k, count = raw.shape
+    if len(terms) == 1 and isinstance(terms[0].rows, slice):
+        lines = _run(_kernel(family, terms[0].kind), raw, terms[0].data)
+    else:
+        lines = np.zeros((1 + k + len(pairs(k)), count))
+        for kind, rows, data in terms:
+            lines[:, rows] += _run(_kernel(family, kind), raw[:, rows], data)
+    wall = 0.0
+    if anchors is not None and _near_wall(family, raw, anchors):
+        weights = np.zeros(count)
+        for _, rows, data in terms:
+            weights[rows] = np.abs(data[0])
+        penalty = _run(_kernel(family, "wall"), raw, np.vstack([weights, np.outer(anchors, np.ones(count))]))
+        lines, wall = lines + penalty, penalty[0].sum()
+    return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], wall)
+
+
+def _run(kernel: Callable[..., Array], raw: Array, data: Array) -> Array:
+    k, count = raw.shape
+    size = BLOCK_ROWS if count > 3 * _FEW_ROWS and k <= 16 else _FEW_ROWS
+    with jax.enable_x64(True):
+        results = [
+            np.asarray(
+                kernel(_padded(raw[:, first : first + size], size), _padded(data[:, first : first + size], size))
+            )
+            for first in range(0, count, size)
+        ]
+    return (results[0] if len(results) == 1 else np.concatenate(results, axis=1))[:, :count]
+
+
+def _padded(lines: Array, size: int) -> Array:
+    if lines.shape[1] == size:
+        return lines
+    padded = np.empty((len(lines), size))
+    padded[:, : lines.shape[1]], padded[:, lines.shape[1] :] = lines, lines[:, :1]
+    return padded
+
+
+def _walled(family: Family) -> list[tuple[Parameter, slice]]:
+    positive = [(p, at) for p, at in family.layout() if (p.domain.lower, p.domain.upper) == (0, np.inf)]
+    return [(p, at) for p, at in positive if at.start > 0]
+
+
+def _near_wall(family: Family, raw: Array, anchors: Array) -> bool:
+    for parameter, at in _walled(family):
+        logs, origin = parameter.link.log(raw[at]), parameter.link.log(anchors[at])
+        if max((logs.max(axis=1) - origin).max(), (origin - logs.min(axis=1)).max()) > parameter.leeway - _WALL_REACH:
+            return True
+    return False
+
+
+def _linked(family: Family, raw: tuple[Array, ...]) -> Params:
+    return {
+        p.name: Linked(jnp.stack(raw[at], axis=-1) if p.columns else raw[at.start], p.link) for p, at in family.layout()
+    }
+
+
+@lru_cache(maxsize=256)
+def _kernel(family: Family, kind: str) -> Callable[..., Array]:
+    def row_nll(raw: tuple[Array, ...], data: Array) -> Array:
+        if kind == "wall":
+            places = [(p, j) for p, at in _walled(family) for j in range(at.start, at.stop)]
+            gaps = [(p.link.log(raw[j]) - p.link.log(data[1 + j]), p.leeway) for p, j in places]
+            return data[0] * sum(exp(4 * (gap - leeway)) + exp(-4 * (gap + leeway)) for gap, leeway in gaps) / 4
+        params = _linked(family, raw)
+        bounds, given = tuple(data[1 : len(data) - len(family.given)]), data[len(data) - len(family.given) :]
+        nll = -data[0] * log_probability(family, kind, bounds, params | dict(zip(family.given, given, strict=True)))  # type: ignore[arg-type]
+        for p in family.parameters:
+            if not p.domain.covers(p.link.range):
+                value = params[p.name].value.reshape(len(nll), -1)
+                nll = jnp.where(((value > p.domain.lower) & (value < p.domain.upper)).all(axis=1), nll, jnp.inf)
+        return nll
+
+    def kernel(lines: Array, data: Array) -> Array:
+        raw = tuple(lines)
+        ones, zeros = jnp.ones_like(raw[0]), jnp.zeros_like(raw[0])
+
+        # Rows do not interact, so a derivative along all rows at once gives each row's own.
+        def nll_and_gradient(*values: Array) -> tuple[Array, tuple[Array, ...]]:
+            nll, pull_back = jax.vjp(lambda *values: row_nll(values, data), *values)
+            return nll, pull_back(ones)
+
+        if len(raw) > 4:  # One batched pass compiles faster than many.
+            (nll, gradient), (_, columns) = jax.vmap(
+                lambda unit: jax.jvp(nll_and_gradient, raw, tuple(entry + zeros for entry in unit)), out_axes=(None, 0)
+            )(jnp.eye(len(raw)))
+            return jnp.concatenate([jnp.stack([nll, *gradient]), *(column[j:] for j, column in enumerate(columns))])
+        hessian: list[Array] = []
+        for j in range(len(raw)):
+
+            def along(value: Array, j: int = j) -> tuple[Array, tuple[Array, ...]]:
+                return nll_and_gradient(*raw[:j], value, *raw[j + 1 :])
+
+            (nll, gradient), (_, column) = jax.jvp(along, (raw[j],), (ones,))
+            hessian += column[j:]
+        return jnp.stack([nll, *gradient, *hessian])
+
+    return jax.jit(kernel)

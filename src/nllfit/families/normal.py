@@ -1,0 +1,119 @@
+"""The normal distribution and Student's t."""
+
+import numpy as np
+from scipy import special
+
+from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.links import IDENTITY, LOG
+from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, where
+from nllfit.families.special import Tails, beta_tails, from_one_tail, log_rising
+from nllfit.families.support import POSITIVE, REAL
+
+
+class Normal(Family):
+    """Mean mu and standard deviation sigma."""
+
+    name = "normal"
+    support = REAL
+    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE))
+    elsewhere = "gamlss `NO`; SciPy `norm(mu, sigma)`"
+
+    def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
+        return -(((y - mu) / sigma) ** 2) / 2 - log(sigma) - LOG_SQRT_2PI
+
+    def log_tails(self, y: Array, mu: Array, sigma: Array) -> Tails:
+        z = (y - mu) / sigma
+        return log_ndtr(z), log_ndtr(-z)
+
+    def start(self, y: Array, weights: Array) -> Params:
+        mean, spread = moments(y, weights)
+        return {"mu": mean, "sigma": spread}
+
+    def mean(self, mu: Array, sigma: Array) -> Array:
+        return mu
+
+    mode = mean
+
+    def variance(self, mu: Array, sigma: Array) -> Array:
+        return sigma**2
+
+    def quantile(self, q: Array, mu: Array, sigma: Array) -> Array:
+        return mu + sigma * special.ndtri(q)
+
+    def crps(self, y: Array, mu: Array, sigma: Array) -> Array:
+        z = (y - mu) / sigma
+        return sigma * (z * special.erf(z / np.sqrt(2)) + 2 * np.exp(-(z**2) / 2 - LOG_SQRT_2PI) - 1 / np.sqrt(np.pi))
+
+    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+        return rng.normal(mu, sigma)
+
+    def total_of(self, count: Array, mu: Array, sigma: Array) -> Params:
+        return {"mu": count * mu, "sigma": count**0.5 * sigma}
+
+    def averaged(self, variances: Array, mu: Array, sigma: Array) -> tuple[Family, Params] | None:
+        if [parameter.link for parameter in self.parameters] != [IDENTITY, LOG]:
+            return None
+        of_mean, of_log_sigma = variances.T
+        widened = {"mu": mu, "sigma": np.sqrt(sigma**2 + of_mean)}
+        if not of_log_sigma.any():
+            return self, widened
+        # A sigma estimated on nu degrees of freedom has a log with variance 1 / (2 nu).
+        return StudentT(), {**widened, "nu": 0.5 / np.maximum(of_log_sigma, 1e-18)}
+
+
+class StudentT(Family):
+    """Centre mu, scale sigma and nu degrees of freedom. The variance is sigma² nu / (nu - 2)."""
+
+    name = "student_t"
+    support = REAL
+    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE), Parameter("nu", LOG, POSITIVE))
+    elsewhere = "gamlss `TF`; SciPy `t(nu, mu, sigma)`"
+
+    def log_kernel(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+        z = (y - mu) / sigma
+        return log_rising(nu / 2, 0.5) - LOG_SQRT_2PI - log(sigma) - (nu + 1) / 2 * log1p(z**2 / nu)
+
+    def log_tails(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Tails:
+        z = (y - mu) / sigma
+        central = absolute(z) < 1e-5  # There log |z| has no derivative, and the CDF is a straight line.
+        outer, _ = beta_tails(nu / 2, 0.5, log(nu) - 2 * log(absolute(where(central, 1.0, z))))
+        line = log1p(2 * where(central, z, 0.0) * exp(log_rising(nu / 2, 0.5) - LOG_SQRT_2PI))
+        return from_one_tail(where(central, line, outer) - LOG_2, central | (z < 0))
+
+    def start(self, y: Array, weights: Array) -> Params:
+        # Quartiles, because the sample's moments may be ruled by one outlier.
+        low, median, high = np.quantile(y, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf")
+        return {"mu": median, "sigma": (high - low) / 1.4 or moments(y, weights)[1], "nu": 8.0}
+
+    def mean(self, mu: Array, sigma: Array, nu: Array) -> Array:
+        return np.where(nu > 1, mu, np.nan)
+
+    def mode(self, mu: Array, sigma: Array, nu: Array) -> Array:
+        return mu
+
+    def variance(self, mu: Array, sigma: Array, nu: Array) -> Array:
+        return np.select([nu > 2, nu > 1], [sigma**2 * nu / (nu - 2), np.inf], np.nan)
+
+    def bulk(self, mu: Array, sigma: Array, nu: Array) -> tuple[Array, Array]:
+        return mu, sigma
+
+    def quantile(self, q: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+        return mu + sigma * special.stdtrit(nu, q)
+
+    def crps(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+        # E|Y - y| - E|Y - Y'| / 2. Its two poles at nu = 1 cancel, and it holds down to nu = ½.
+        nu = np.where(np.abs(nu - 1) < 1e-7, 1 + 1e-7, nu)
+        z = (y - mu) / sigma
+        peak = np.exp(log_rising(nu / 2, 0.5) - LOG_SQRT_2PI)
+        distance = z * (2 * special.stdtr(nu, z) - 1) + 2 * peak * nu / (nu - 1) * np.exp(
+            (1 - nu) / 2 * log1p(z**2 / nu)
+        )
+        scatter = 2 * peak**2 * nu / (nu - 1) * np.sqrt(np.pi * nu / (nu - 0.5)) / np.exp(log_rising(nu - 0.5, 0.5))
+        return np.where(nu > 0.5, sigma * (distance - scatter), np.inf)
+
+    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array, nu: Array) -> Array:
+        return mu + sigma * rng.standard_t(nu)
+
+    def total_of(self, count: Array, mu: Array, sigma: Array, nu: Array) -> Params:
+        # A sum of t variables is no t, but this one has its mean and variance.
+        return {"mu": count * mu, "sigma": count**0.5 * sigma, "nu": nu}

@@ -1,0 +1,166 @@
+"""A parameter's design: its terms, learned from the data once and then applied to any rows."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import TypeAlias
+
+import numpy as np
+
+from nllfit.errors import InputError, unknown
+from nllfit.formula.expressions import quote
+from nllfit.formula.frame import Frame, Variable, infer_variable
+from nllfit.formula.matrix import Matrix, assemble
+from nllfit.formula.parser import STANDS_ALONE, Atom, Side
+from nllfit.formula.pieces import Array
+from nllfit.formula.smooths import RandomIntercept, Smooth, learn_smooths
+from nllfit.formula.terms import (
+    Factor,
+    Numeric,
+    Polynomial,
+    Product,
+    learn_levels,
+    learn_polynomial,
+    learn_standardised,
+    vector,
+)
+from nllfit.parallel import map_threads
+from nllfit.tables.columns import Labels, as_level
+from nllfit.tables.table import Table
+
+Term: TypeAlias = Product | Smooth | RandomIntercept
+Part: TypeAlias = Numeric | Polynomial | Factor
+
+MOST_COLUMNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Design:
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...] = ()
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*(variable for term in self.terms for variable in term.variables), *self.offsets]
+
+    @cached_property
+    def layout(self) -> list[tuple[Term, slice]]:
+        """Each term, with the place of its columns."""
+        edges = np.cumsum([0, *(term.width for term in self.terms)]).tolist()
+        return [(term, slice(edges[i], edges[i + 1])) for i, term in enumerate(self.terms)]
+
+    @property
+    def width(self) -> int:
+        return self.layout[-1][1].stop if self.terms else 0
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [label for term in self.terms for label in term.labels]
+
+    def offset(self, frame: Frame) -> Array | None:
+        return sum(vector(frame, variable) for variable in self.offsets) if self.offsets else None
+
+    def build(self, frame: Frame, all_rows: int | None = None) -> Matrix:
+        large = frame.n_rows > 50_000
+        pieces = map_threads(lambda t: t.build(frame), self.terms) if large else [t.build(frame) for t in self.terms]
+        return assemble(pieces, frame.n_rows, self.offset(frame), all_rows)
+
+
+def atom_variables(atom: Atom, table: Table) -> list[Variable]:
+    """What an atom reads, with a smooth's `by` last. The table shows which columns are factors."""
+    if atom.function is None:
+        return [infer_variable(atom.inputs[0], table)]
+    inputs = [Variable(code, "labels" if atom.function in ("C", "re") else "numbers") for code in atom.inputs]
+    return [*inputs, *([infer_variable(atom.options["by"], table)] if "by" in atom.options else [])]
+
+
+def side_variables(side: Side, table: Table) -> list[Variable]:
+    return [
+        *(variable for atom in side.atoms for variable in atom_variables(atom, table)),
+        *map(Variable, side.offsets),
+    ]
+
+
+def learn_design(side: Side, frames: Iterable[Frame]) -> Design:
+    """Linear terms come first, so that where one repeats the straight part of a smooth, the smooth gives way."""
+    first = next(iter(frames))
+    linear = [term for term in side.terms if term[0].function not in STANDS_ALONE]
+    parts = {atom: _learn_part(atom, frames, side) for atom in side.atoms if atom.function not in STANDS_ALONE}
+    random_groups = {term[0].inputs[0] for term in side.terms if term[0].function == "re"}
+    penalised: list[Term] = []
+    for atom in (atom for atom in side.atoms if atom.function in STANDS_ALONE):
+        *_, last = atom_variables(atom, first.table)
+        if atom.function == "re":
+            penalised.append(RandomIntercept(atom.name, last, learn_levels(frames, last)))
+        elif last.kind == "labels":
+            group = Atom(str(last), None, (last.code,))
+            factor = Factor(str(last), last, learn_levels(frames, last))
+            penalised += learn_smooths(frames, atom, factor)
+            # Each group's curve is centred, so its height needs a term, unless the formula has one already.
+            if last.code not in random_groups and not any(t[0].inputs == group.inputs and len(t) == 1 for t in linear):
+                parts[group] = replace(factor, reference=0)
+                linear = sorted([*linear, (group,)], key=len)
+        else:
+            penalised += learn_smooths(frames, atom, last if "by" in atom.options else None)
+    products = _full_rank([[parts[atom] for atom in term] for term in [*([()] if side.intercept else []), *linear]])
+    design = Design((*products, *penalised), tuple(map(Variable, side.offsets)))
+    if design.width > MOST_COLUMNS:
+        raise InputError(f"The formula makes {design.width:,} columns. The limit is {MOST_COLUMNS:,}.")
+    return design
+
+
+def _learn_part(atom: Atom, frames: Iterable[Frame], side: Side) -> Part:
+    first = next(iter(frames))
+    (variable,) = atom_variables(atom, first.table)
+    if atom.function == "poly":
+        return learn_polynomial(
+            frames, variable, atom.name, atom.options.get("degree", 1), bool(atom.options.get("raw"))
+        )
+    if atom.function in ("center", "scale"):
+        return learn_standardised(frames, variable, atom.name, atom.function == "scale")
+    if variable.kind == "numbers":
+        return Numeric(atom.name, variable, first[variable].shape[1] if first[variable].ndim == 2 else None)
+    levels, reference = learn_levels(frames, variable), 0
+    if atom.name in side.swept and len(levels) > max(10, sum(frame.n_rows for frame in frames) / 2):
+        raise InputError(
+            f"{atom.name!r} has {len(levels):,} different values, so it looks like an identifier. "
+            f"Leave it out with '. - {quote(atom.name)}'."
+        )
+    if "reference" in atom.options:
+        reference = int(Labels(np.zeros(1, np.intp), [as_level(atom.options["reference"])]).positions(levels)[0])
+        if reference < 0:
+            raise unknown(f"{variable} level", atom.options["reference"], levels)
+    return Factor(atom.name, variable, levels, reference)
+
+
+def _full_rank(terms: list[list[Part]]) -> Iterator[Product]:
+    """Code each factor with or without its reference level, so that no term repeats what earlier ones span.
+
+    A term with factors A and B spans four spaces: the constant, A's contrasts, B's, and their product. Those that are
+    new are kept, and two that differ only by one factor's contrasts are joined into that factor's full set of levels.
+    """
+    spanned: set[frozenset[int]] = set()
+    for parts in terms:
+        factors = [id(part) for part in parts if isinstance(part, Factor)]
+        if len(factors) > 10:
+            raise InputError(f"An interaction of {len(factors)} factors is more than the limit of 10.")
+        numbers = frozenset(map(id, parts)) - set(factors)
+        spaces: list[dict[int, bool]] = []  # For each factor in a space, whether all its levels have columns.
+        for chosen in (chosen for size in range(len(factors) + 1) for chosen in combinations(factors, size)):
+            if numbers | set(chosen) not in spanned:
+                spanned.add(numbers | set(chosen))
+                _join(spaces, dict.fromkeys(chosen, False))
+        for space in spaces:
+            kept = [part for part in parts if id(part) in numbers or id(part) in space]
+            coded = [replace(p, reference=None) if isinstance(p, Factor) and space[id(p)] else p for p in kept]
+            yield Product(tuple(coded))
+
+
+def _join(spaces: list[dict[int, bool]], new: dict[int, bool]) -> None:
+    for old in spaces:
+        extra = new.items() - old.items()
+        if len(new) == len(old) + 1 and len(extra) == 1 and not (item := extra.pop())[1]:
+            spaces.remove(old)
+            return _join(spaces, new | {item[0]: True})
+    return spaces.append(new)

@@ -1,0 +1,144 @@
+"""Penalised terms: smooth curves and surfaces, and random intercepts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError
+from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.parser import Atom
+from nllfit.formula.pieces import Array, Coded, Sparse, csr
+from nllfit.formula.splines import Spline, distinct_values, make_spline, place_knots
+from nllfit.formula.terms import Factor, vector
+from nllfit.tables.columns import Level
+
+DEFAULT_SIZES = {1: 20, 2: 8, 3: 5}
+"""The basis functions along each input, by the number of inputs."""
+MOST_FUNCTIONS = 1000
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """The tensor product of one spline for each input, perhaps times a number or for one level of a factor."""
+
+    name: str
+    inputs: tuple[Variable, ...]
+    splines: tuple[Spline, ...]
+    by: Variable | Factor | None = None
+    level: int = 0
+    means: Array | None = None
+    """Each function's mean over the data. Subtracting it leaves the overall height to the intercept."""
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*self.inputs, *([] if self.by is None else [getattr(self.by, "variable", self.by)])]
+
+    @property
+    def width(self) -> int:
+        return len(self.penalties[0])
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.name] * self.width
+
+    @property
+    def penalties(self) -> list[Array]:
+        """The diagonal of the penalty on roughness along each input."""
+        grids = np.meshgrid(*(spline.roughness for spline in self.splines), indexing="ij")
+        return [grid.ravel()[int(self.means is not None) :] for grid in grids]
+
+    def multiplier(self, frame: Frame) -> Array | None:
+        if isinstance(self.by, Factor):
+            return (self.by.codes(frame) == self.level).astype(float)
+        return None if self.by is None else vector(frame, self.by)
+
+    def build(self, frame: Frame) -> Sparse:
+        rows, powers = self.splines[0].locate(vector(frame, self.inputs[0]))
+        for variable, spline in zip(self.inputs[1:], self.splines[1:], strict=True):
+            more_rows, more_powers = spline.locate(vector(frame, variable))
+            shape = frame.n_rows, 4 * rows.shape[1]
+            rows = (rows[:, :, None] * len(spline.table) + more_rows[:, None, :]).reshape(shape)
+            powers = (powers[:, :, None] * more_powers[:, None, :]).reshape(shape)
+        counts = np.full(frame.n_rows + 1, rows.shape[1])
+        if (multiplier := self.multiplier(frame)) is not None:
+            present = multiplier != 0
+            rows, powers = rows[present], powers[present] * multiplier[present, None]
+            counts[1:] *= present
+        table = reduce(np.kron, (spline.table for spline in self.splines))
+        if self.means is not None:
+            table = table[:, 1:] - table[:, :1] * self.means[1:]
+        return Sparse(csr(powers.ravel(), rows.ravel(), np.cumsum(counts) - counts[0], len(table)), table)
+
+
+@dataclass(frozen=True)
+class RandomIntercept:
+    name: str
+    variable: Variable
+    levels: list[Level]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.variable]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.name] * self.width
+
+    @property
+    def penalties(self) -> list[Array]:
+        return [np.ones(self.width)]
+
+    def build(self, frame: Frame) -> Coded:
+        """A level that the fit never saw has no column."""
+        labels = frame[self.variable]
+        places = labels.positions(self.levels)
+        return Coded(np.where(places < 0, self.width, places).take(labels.codes), self.width)
+
+
+def learn_smooths(frames: Iterable[Frame], atom: Atom, by: Variable | Factor | None) -> list[Smooth]:
+    """The smooth that `s` or `te` asks for, or one for each level of its factor."""
+    inputs = tuple(map(Variable, atom.inputs))
+    sizes = _for_each_input(atom, "k", DEFAULT_SIZES[len(inputs)])
+    periods = _for_each_input(atom, "period", None)
+    if any(type(size) is not int or size < 3 for size in sizes) or np.prod(sizes, dtype=float) > MOST_FUNCTIONS:
+        raise InputError(
+            f"k in {atom.name} must be a whole number, at least 3, and give at most {MOST_FUNCTIONS} functions."
+        )
+    if any(period is not None and not (type(period) in (int, float) and 0 < period < 1e300) for period in periods):
+        raise InputError(f"The period in {atom.name} must be a number above 0.")
+    splines = tuple(_learn_spline(frames, atom, *each) for each in zip(inputs, sizes, periods, strict=True))
+    if isinstance(by, Variable):
+        return [Smooth(atom.name, inputs, splines, by)]
+    names = [f"{atom.name}[{level}]" for level in by.levels] if by else [atom.name]
+    return [_centred(frames, Smooth(name, inputs, splines, by, level)) for level, name in enumerate(names)]
+
+
+def _for_each_input(atom: Atom, option: str, default: Any) -> list[Any]:
+    value = atom.options.get(option, default)
+    values = list(value) if isinstance(value, list | tuple) else [value] * len(atom.inputs)
+    if len(values) != len(atom.inputs):
+        raise InputError(f"{option} in {atom.name} needs one value, or one for each input.")
+    return values
+
+
+def _learn_spline(frames: Iterable[Frame], atom: Atom, variable: Variable, size: int, period: float | None) -> Spline:
+    if period:
+        return make_spline(np.linspace(0, period, size + 1), float(period))
+    values = distinct_values(vector(frame, variable) for frame in frames)
+    # Values that differ only by rounding, such as 0.3 and 0.1 + 0.2, must not become separate knots.
+    values = values[np.r_[True, np.diff(values) > 1e-13 * np.abs(values[1:])]]
+    if len(values) < 2:
+        raise InputError(f"{str(variable)!r} is always {values[0]:g}, so {atom.name} has no curve to fit. Remove it.")
+    return make_spline(place_knots(values, size))
+
+
+def _centred(frames: Iterable[Frame], smooth: Smooth) -> Smooth:
+    sums = sum(smooth.build(frame).transposed_times(np.ascontiguousarray(frame.weights)) for frame in frames)
+    return replace(smooth, means=sums / sums[0])  # type: ignore[index]

@@ -1,0 +1,110 @@
+"""Cubic splines of one variable, in a basis where the roughness penalty is diagonal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nllfit.formula.pieces import Array
+
+_KEPT_VALUES = 4096
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(4)
+
+
+@dataclass(frozen=True)
+class Spline:
+    """Functions that are cubic between knots, and straight beyond the outer ones unless they are periodic."""
+
+    knots: Array
+    table: Array
+    """(4 × intervals, functions): the coefficients of 1, u, u², u³, where u runs from 0 to 1 across an interval.
+
+    There is one interval more at each end, in which u carries on along the neighbour's scale.
+    """
+    roughness: Array
+    """The penalty on each function. The first function is the constant."""
+    period: float | None = None
+
+    def locate(self, x: Array) -> tuple[Array, Array]:
+        """Each value's four rows of `table`, and the powers of u that multiply them."""
+        x = x % self.period if self.period else x
+        gaps = np.diff(self.knots)
+        interval = np.searchsorted(self.knots, x, side="right").astype(np.int32)
+        powers = np.empty((len(x), 4))
+        u = (x - np.r_[self.knots[0], self.knots].take(interval)) / np.r_[gaps[0], gaps, gaps[-1]].take(interval)
+        inside = np.clip(u, 0, 1)  # Outside, the higher powers have no coefficients, and must not overflow.
+        powers[:, 0], powers[:, 1], powers[:, 2] = 1, u, inside * inside
+        powers[:, 3] = powers[:, 2] * inside
+        return (4 * interval).repeat(4).reshape(-1, 4) + np.arange(4, dtype=np.int32), powers
+
+
+def distinct_values(blocks: Iterable[Array]) -> Array:
+    """The distinct values in some blocks, thinned evenly by rank where there are many."""
+    kept, stands_for = np.empty(0), np.empty(0)
+    for block in blocks:
+        values = np.unique(block)
+        kept, first = np.unique(np.r_[kept, values], return_index=True) if len(kept) else (values, slice(None))
+        stands_for = np.r_[stands_for, np.ones(len(values))][first]
+        if len(kept) > _KEPT_VALUES:
+            ranks = np.cumsum(stands_for)
+            chosen = np.unique(
+                np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], _KEPT_VALUES)).clip(max=len(kept) - 1)
+            )
+            kept, stands_for = kept[chosen], np.diff(ranks[chosen], prepend=0)
+    return kept
+
+
+def place_knots(values: Array, count: int) -> Array:
+    """Half way between even in rank and even in value, so that both a crowded centre and a long tail get knots."""
+    if len(values) <= count:
+        return values
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    stretched = np.arcsinh((values - median) / (high - low))
+    position = np.linspace(0, 1, len(values)) + (stretched - stretched[0]) / (stretched[-1] - stretched[0])
+    return np.unique(np.interp(np.linspace(0, 2, count), position, values))
+
+
+def make_spline(knots: Array, period: float | None = None) -> Spline:
+    """The natural, or periodic, cubic splines on these knots, ordered from the smoothest to the roughest.
+
+    A spline is fixed by its second derivative at the knots, so the basis is built by integrating those twice. It is then
+    rotated until it is orthonormal over the knots' intervals and the penalty ∫ f″² is diagonal (Demmler and Reinsch).
+    """
+    gaps = np.diff(knots) / np.median(np.diff(knots))
+    if period:
+        hats = np.eye(len(gaps))[np.r_[: len(gaps), 0]]
+        curvatures = hats[:, 1:] - hats[:, :1]  # With even knots these integrate to 0, so the slope comes round too.
+    else:
+        curvatures = np.eye(len(knots))[:, 1:-1]
+    left, right = curvatures[:-1], curvatures[1:]
+    # Where knots are far more or less dense than is typical, as under a skewed input, curvature is judged on their scale.
+    lengths = (gaps * (gaps / np.clip(gaps, 0.7, 3)) ** 3)[:, None]
+    penalty = (left.T @ (lengths * (2 * left + right)) + right.T @ (lengths * (left + 2 * right))) / 6
+
+    h = gaps[:, None]
+    slopes = np.cumsum(np.vstack([0 * left[:1], h * (left + right) / 2]), axis=0)
+    heights = np.cumsum(np.vstack([0 * left[:1], h * slopes[:-1] + h**2 * (2 * left + right) / 6]), axis=0)
+    curved = np.stack([heights[:-1], h * slopes[:-1], h**2 * left / 2, h**2 * (right - left) / 6], axis=1)
+    straight = np.zeros((len(gaps), 4, 2))
+    straight[:, 0, 0], straight[:, 0, 1], straight[:, 1, 1] = 1, np.cumsum(gaps) - gaps, gaps
+    if period:
+        curved, straight = curved - straight[:, :, 1:] * heights[-1] / gaps.sum(), straight[:, :, :1]
+
+    quadrature = np.vander((_NODES + 1) / 2, 4, increasing=True) * np.sqrt(_NODE_WEIGHTS / 2 / len(gaps))[:, None]
+
+    def sampled(functions: Array) -> Array:
+        return (quadrature @ functions).reshape(4 * len(gaps), functions.shape[2])
+
+    triangle = np.linalg.qr(sampled(straight), mode="r")
+    straight = straight @ np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
+    curved = (curved - straight @ (sampled(straight).T @ sampled(curved))) @ np.linalg.inv(
+        np.linalg.cholesky(penalty)
+    ).T
+    _, sizes, rotation = np.linalg.svd(sampled(curved), full_matrices=False)
+    sound = sizes > 1e-9 * sizes.max(initial=0)
+    cubics = np.concatenate([straight, curved @ rotation[sound].T / sizes[sound]], axis=2)
+
+    before, after = np.zeros((2, 1, *cubics.shape[1:]))
+    before[0, :2], after[0, 0], after[0, 1] = cubics[0, :2], cubics[-1].sum(axis=0), np.arange(4) @ cubics[-1]
+    table = np.concatenate([before, cubics, after]).reshape(-1, cubics.shape[2])
+    return Spline(knots, table, np.r_[np.zeros(straight.shape[2]), (sizes[:1] / sizes[sound]) ** 2], period)

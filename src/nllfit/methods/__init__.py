@@ -1,0 +1,19 @@
+"""The ways to compute a family's parameters from the inputs. Each returns a plain record of its fit."""
+
+from collections.abc import Callable
+
+from nllfit.errors import InputError
+from nllfit.methods.additive import Additive
+from nllfit.methods.base import Method
+from nllfit.spelling import build
+
+METHODS: dict[str, Callable[..., Method]] = {method.name: method for method in (Additive,)}
+
+
+def get_method(method: str | Method) -> Method:
+    """A method, from itself or its spelling."""
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        raise InputError(f"The method must be a name such as 'additive' or a method object, not {method!r}.")
+    return build(method, "method", METHODS)

@@ -1,0 +1,81 @@
+"""The training rows as blocks, and a subsample that stands for them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nllfit.families.base import Family
+from nllfit.families.likelihood import BLOCK_ROWS, Term, pack
+from nllfit.families.maths import Array
+from nllfit.families.observed import Observed
+from nllfit.formula.matrix import Matrix
+from nllfit.formula.pieces import Coded
+from nllfit.methods.additive.layout import Layout
+
+_RARE_LEVEL_ROWS = 12
+
+
+@dataclass
+class Block:
+    family: Family
+    matrices: list[Matrix]
+    """One for each parameter."""
+    observed: Observed
+    clusters: Array | None = None
+
+    def __getitem__(self, rows: Array) -> "Block":
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Block(self.family, [matrix[rows] for matrix in self.matrices], self.observed[rows], clusters)
+
+    def __len__(self) -> int:
+        return len(self.observed)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return pack(self.family, self.observed)
+
+    def split(self) -> list["Block"]:
+        size = BLOCK_ROWS if len(self.family.labels) <= 16 else 1024
+        return [self] if len(self) <= size else [self[first : first + size] for first in range(0, len(self), size)]
+
+
+def subsample(wholes: list[Block], layout: Layout, is_free: Array, seed: int) -> list[Block] | None:
+    """Rows from all along the data and from every rare level, weighted to stand for the rest. None if the data are few."""
+    n_rows = sum(map(len, wholes))
+    size = BLOCK_ROWS * (1 + (layout.size - (layout.run.stop - layout.run.start)) // 160)
+    if n_rows < 3 * size:
+        return None
+    rng, share = np.random.default_rng(seed), (size - len(wholes)) / n_rows
+    chances = _rare_level_chances(wholes, layout, is_free, share)
+    parts = []
+    for whole in wholes:
+        count = int(np.ceil(share * len(whole)))
+        rows = np.unique(((np.arange(count) + rng.random(count)) * (len(whole) / count)).astype(np.intp))
+        stands_for = np.full(len(rows), len(whole) / len(rows))
+        if chances:
+            chance = np.maximum.reduce([table[whole.matrices[i].pieces[j].codes] for (i, j), table in chances.items()])  # type: ignore[union-attr]
+            rare = np.flatnonzero(chance)
+            rare, common = rare[rng.random(len(rare)) < chance[rare]], chance[rows] == 0
+            rows, stands_for = np.r_[rows[common], rare], np.r_[stands_for[common], 1 / chance[rare]]
+        part = whole[rows]
+        part.observed.weights[:] *= stands_for
+        parts.append(part)
+    matrices = [Matrix.stacked(list(same)) for same in zip(*(part.matrices for part in parts), strict=True)]
+    return Block(wholes[0].family, matrices, Observed.joined([part.observed for part in parts])).split()
+
+
+def _rare_level_chances(
+    wholes: list[Block], layout: Layout, is_free: Array, share: float
+) -> dict[tuple[int, int], Array]:
+    """For each unpenalised factor with rare levels, the chance of drawing a row of each such level, and 0 for the rest."""
+    chances = {}
+    for i, matrix in enumerate(wholes[0].matrices):
+        unpenalised = is_free[layout.places[layout.parameters.index(i)]]
+        for j, piece in enumerate(matrix.pieces):
+            if isinstance(piece, Coded) and unpenalised[matrix.columns[j]].any():
+                counts = sum(np.bincount(w.matrices[i].pieces[j].codes, minlength=piece.width + 1) for w in wholes)  # type: ignore[union-attr]
+                needed = np.minimum(_RARE_LEVEL_ROWS / np.maximum(counts, 1), 1) * (counts > 0)
+                if (needed > share).any():
+                    chances[i, j] = np.where(needed > share, needed, 0)
+    return chances

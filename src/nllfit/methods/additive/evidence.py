@@ -1,0 +1,167 @@
+"""REML: choosing penalties and spreads with the location's coefficients integrated out, by Laplace's method.
+
+Integrating them out adds ½ log det H to the objective. That term is what takes a normal variance from RSS / n to
+RSS / (n - p), and it corrects every other family's spread and shape in the same way. Its gradient is held as the
+objective's tilt, and refreshed as the estimates move.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nllfit.families.maths import Array
+from nllfit.methods.additive.objective import Objective
+from nllfit.methods.additive.penalties import Penalties
+from nllfit.methods.additive.sums import Sums
+from nllfit.optimize.curvature import Inverse
+from nllfit.optimize.newton import line_search
+
+_TRUSTED = 4.0
+"""How far a log penalty may move before the data are looked at again."""
+
+
+@dataclass
+class Restricted:
+    """The REML estimates."""
+
+    x: Array
+    log_strengths: Array
+    slope: Array
+    """The gradient of ½ log det H."""
+    shifts: Array
+    """The same, for a common shift of each predictor."""
+    settled: bool = False
+
+
+def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths: Array) -> Restricted:
+    """Alternate single Newton steps with updates of the tilt and the penalties, which are left in `objective`."""
+    layout, tolerance = objective.rows.layout, objective.tolerance
+    state = Restricted(x, log_strengths, np.zeros(layout.size), np.zeros(len(layout.places)))
+    moving = np.array([objective.free[at].any() for at in layout.places])
+    moving[: layout.locations] &= bool(penalties.learned)
+    # On many rows the slope matters so little that a stale one will do, and each fresh one costs a pass.
+    patience = min(1e-5 * len(objective.rows) / max(objective.free.sum(), 1), 0.05) * (len(objective.rows) > 5000)
+    stale, reach, last_move = np.inf, 0.0, np.zeros(len(log_strengths))
+    damping = np.ones(len(log_strengths))
+    for _ in range(200 if penalties.learned else 30):
+        sums = objective.sums(state.x)
+        assert sums.curvature is not None
+        if stale > patience:
+            location = sums.curvature.plus(objective.precision).inverse(objective.free & layout.is_location)
+            if location.downhill is None:
+                state.slope, state.shifts = objective.rows.log_determinant_slope(
+                    state.x, location, 3e-5 * objective.units * moving
+                )
+                objective.tilt, stale = state.slope * ~layout.is_location, 0.0
+
+        gain = 0.0
+        if penalties.learned and reach < 2:
+            chosen, gain = _Quadratic(objective, penalties, state, sums).choose_strengths()
+            move = chosen - state.log_strengths
+            damping = np.where(move * last_move < -0.5 * last_move**2, damping / 2, np.minimum(1.2 * damping, 1))
+            state.log_strengths, last_move = state.log_strengths + damping * move, move
+            objective.precision = penalties.precision(state.log_strengths)
+            stale += 0.05 * np.abs(move).max() * (gain > 0.01)
+
+        point = objective.at(state.x, True)
+        assert point.curvature is not None
+        inverse = point.curvature.inverse(objective.free)
+        step = -inverse.times(point.gradient)
+        decrement, was_far, reach = -point.gradient @ step, reach >= 2, objective.reach(step)
+        if penalties.learned:
+            state.settled = not was_far and gain < 1e-3 and decrement < max(1e-5, 10 * tolerance.reach)
+        else:
+            state.settled = (
+                reach < 1e-7 or decrement < 1e-2 * tolerance.negligible or (reach > 0.05 and decrement < 1e-4)
+            )
+        if state.settled:
+            break
+        following, share = line_search(objective, point, step / max(reach / (3 if penalties.learned else 1), 1), True)
+        if following is None:
+            state.settled = decrement < 1e-3
+            break
+        state.x, stale = following.x, stale + share * reach
+    return state
+
+
+class _Score(NamedTuple):
+    value: float
+    coefficients: Array
+    precision: Array
+    inverse: Inverse
+
+
+@dataclass
+class _Quadratic:
+    """The negative log evidence as a function of the log penalties, with the NLL replaced by its Taylor series.
+
+    It needs only the sums already in hand, so it can be minimised without another pass over the data.
+    """
+
+    objective: Objective
+    penalties: Penalties
+    state: Restricted
+    sums: Sums
+
+    def score(self, log_strengths: Array) -> _Score:
+        assert self.sums.curvature is not None
+        x, precision = self.state.x, self.penalties.precision(log_strengths)
+        inverse = self.sums.curvature.plus(precision).inverse(self.objective.free)
+        gradient = self.sums.gradient + self.objective.tilt + precision * x
+        step = -inverse.times(gradient)
+        value = step @ (gradient / 2 + self.state.slope - self.objective.tilt) + x @ (precision * x) / 2
+        value += (inverse.log_determinant - np.log(precision[precision > 0]).sum()) / 2
+        return _Score(value if inverse.downhill is None else np.inf, x + step, precision, inverse)
+
+    def derivatives(self, log_strengths: Array, at: _Score) -> tuple[Array, Array]:
+        parts = np.zeros((len(log_strengths), len(at.precision)))
+        for part, prior, strength in zip(parts, self.penalties.learned, np.exp(log_strengths), strict=True):
+            part[prior.columns] = strength * prior.shape
+        root, diagonal, variances = at.inverse.root, at.inverse.diagonal, at.inverse.variances()
+        shares, pulls = parts / np.where(at.precision > 0, at.precision, 1), parts * at.coefficients
+        moves = at.inverse.times(pulls.T)
+        gradient = (pulls @ at.coefficients + parts @ variances - shares.sum(axis=1)) / 2
+        gradient -= (self.state.slope - self.objective.tilt) @ moves
+        # tr(V Sₘ V Sₙ) for every pair, without writing V out.
+        if len(root) <= 2 * root.shape[1]:
+            traces = parts @ (root @ root.T) ** 2 @ parts.T
+        else:
+            squeezed = np.array([(root[part > 0].T * part[part > 0]) @ root[part > 0] for part in parts]).reshape(
+                len(parts), -1
+            )
+            traces = squeezed @ squeezed.T
+        traces += (parts * diagonal * (2 * variances - diagonal)) @ parts.T
+        return gradient, np.diag(gradient) - pulls @ moves + (shares @ shares.T - traces) / 2
+
+    def choose_strengths(self) -> tuple[Array, float]:
+        """Projected Newton steps within the trusted range. Gives the log penalties, and the gain in log evidence."""
+        assert self.sums.curvature is not None
+        chosen = self.state.log_strengths
+        balances = self.penalties.balances(self.sums.curvature.diagonal())
+        lowest = np.maximum(chosen - _TRUSTED, [balance[-1] - 25 for balance in balances])
+        highest = np.minimum(chosen + _TRUSTED, [balance[0] + 12 for balance in balances])
+        first = best = self.score(chosen)
+        if not np.isfinite(first.value):
+            return np.maximum(np.minimum(chosen + 0.5, highest), chosen), 1.0
+        lowest, highest, waking = np.minimum(lowest, chosen), np.maximum(highest, chosen), False
+        for _ in range(20):
+            gradient, hessian = self.derivatives(chosen, best)
+            movable = np.where(gradient > 0, chosen > lowest, chosen < highest)
+            values, vectors = np.linalg.eigh(hessian[np.ix_(movable, movable)])
+            step = np.zeros(len(chosen))
+            step[movable] = -vectors @ (vectors.T @ gradient[movable] / np.maximum(np.abs(values), 1e-8))
+            # A huge penalty that should come down gains almost nothing at first.
+            waking = step.min(initial=0) < -0.7
+            if -gradient @ step < 1e-6 and not waking:
+                break
+            step /= max(np.abs(step).max() / 3, 1)
+            for share in 0.4 ** np.arange(8):
+                trial = np.clip(chosen + share * step, lowest, highest)
+                if (score := self.score(trial)).value < best.value:
+                    chosen, best = trial, score
+                    break
+            else:
+                break
+        woke = (self.state.log_strengths - chosen).max() >= 0.99 * _TRUSTED
+        return chosen, max(first.value - best.value, float(woke))

@@ -1,0 +1,174 @@
+"""From a solution to what users read: the coefficient table, degrees of freedom, the evidence and the predictor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from nllfit.families.base import Family
+from nllfit.families.maths import LOG_SQRT_2PI, Array
+from nllfit.formula.design import Design, Term
+from nllfit.formula.smooths import RandomIntercept
+from nllfit.formula.terms import Product
+from nllfit.methods.additive.layout import Layout
+from nllfit.methods.additive.penalties import Penalties
+from nllfit.methods.additive.predictor import AdditivePredictor
+from nllfit.methods.additive.robust import Sandwich
+from nllfit.methods.additive.solver import Solution
+from nllfit.methods.base import Estimates
+from nllfit.methods.predictor import t_quantile
+from nllfit.optimize.curvature import Inverse
+
+
+@dataclass
+class Inference:
+    family: Family
+    designs: list[Design]
+    layout: Layout
+    penalties: Penalties
+    solution: Solution
+    robust: Sandwich | None
+
+    def terms(self) -> Iterator[tuple[int, Term, slice]]:
+        """Each predictor's terms, with the places of their coefficients."""
+        for predictor, (index, at) in enumerate(zip(self.layout.parameters, self.layout.places, strict=True)):
+            for term, columns in self.designs[index].layout:
+                yield predictor, term, slice(at.start + columns.start, at.start + columns.stop)
+
+    @cached_property
+    def is_penalised(self) -> bool:
+        return not self.penalties.unpenalised.all()
+
+    @cached_property
+    def edf(self) -> Array:
+        """Each coefficient's share of the effective degrees of freedom."""
+        estimate = self.solution.estimate
+        shrinkage = estimate.objective.precision * estimate.inverse.variances() if self.is_penalised else 0.0
+        return ~self.solution.aliased - np.asarray(shrinkage)
+
+    def _in_users_units(self, inverse: Inverse, inflation: float = 1.0) -> Inverse:
+        return Inverse(self.solution.to_users(inverse.root) * np.sqrt(inflation), inverse.diagonal * inflation)
+
+    @cached_property
+    def covariance(self) -> Inverse:
+        """With the small-sample correction."""
+        if self.robust:
+            return self._in_users_units(self.robust.covariance, self.robust.inflation)
+        return self._in_users_units(self.solution.posterior.inverse)
+
+    @cached_property
+    def runaway(self) -> Array:
+        """The coefficients that have no finite estimate."""
+        if (boundary := self.solution.boundary) is None:
+            return np.zeros(self.layout.size, bool)
+        squares = (self.solution.to_users(boundary.directions) ** 2).sum(axis=1)
+        return squares > 0.01 * self._in_users_units(self.solution.estimate.inverse).variances() + 1e-20 * squares.max()
+
+    def _degrees(self, columns: Array) -> Array:
+        """Satterthwaite's degrees of freedom for some coefficients' standard errors."""
+        if self.robust:
+            return np.full(len(columns), float(self.robust.degrees))
+        posterior, is_location = self.solution.posterior, self.layout.is_location
+        # The tilt over the location's degrees of freedom is the gradient of the average log standard error.
+        gradient = posterior.objective.tilt / max(self._location_edf, 1e-9)
+        log_error_variance = is_location[columns] * (gradient @ posterior.inverse.times(gradient))
+        variances = self.covariance.variances()[columns]
+        for prior, strength in zip(self.penalties.learned, np.exp(self.solution.restricted.log_strengths), strict=True):
+            if isinstance(prior.term, RandomIntercept):  # With few groups, their variance is itself in doubt.
+                root = self.covariance.root
+                shared = (
+                    (root[columns] @ ((root[prior.columns].T * strength) @ root[prior.columns])) * root[columns]
+                ).sum(axis=1)
+                kept = self.edf[prior.columns]
+                # What is left of the log error's dependence on the noise, once the groups have taken their share.
+                share = np.where(variances > 0, shared / variances, 0)
+                log_error_variance = log_error_variance * (1 - share) ** 2 + share**2 / (2 * max(kept.sum(), 1))
+        return np.maximum(0.5 / log_error_variance, 1)
+
+    @cached_property
+    def _location_edf(self) -> float:
+        posterior = self.solution.posterior
+        shrinkage = posterior.objective.precision * posterior.inverse.variances()
+        return (posterior.objective.free - shrinkage)[self.layout.is_location].sum()
+
+    def coefficients(self) -> Estimates:
+        solution, labels = self.solution, self.family.labels
+        linear = [(predictor, term, at) for predictor, term, at in self.terms() if isinstance(term, Product)]
+        columns = np.array([j for _, _, at in linear for j in range(at.start, at.stop)], dtype=np.intp)
+        plain = (
+            self.robust.covariance
+            if self.robust
+            else (solution.posterior if self.is_penalised else solution.estimate).inverse
+        )
+        unknown = np.where(solution.aliased | self.runaway, np.nan, 1.0)[columns]
+        estimate = solution.to_users(solution.estimate.x)[columns]
+        centre = np.where(self.layout.is_location[columns], estimate, solution.to_users(solution.posterior.x)[columns])
+        error, degrees = np.sqrt(self.covariance.variances()[columns]) * unknown, self._degrees(columns)
+        margin = t_quantile(0.975, degrees) * error
+        return Estimates(
+            [labels[predictor] for predictor, term, _ in linear for _ in range(term.width)],
+            [label for _, term, _ in linear for label in term.labels],
+            {
+                "estimate": np.where(solution.aliased[columns], np.nan, estimate),
+                "std_error": np.sqrt(self._in_users_units(plain).variances()[columns]) * unknown,
+                "p_value": 2 * special.stdtr(degrees, -np.abs(centre / error)),
+                "lower": centre - margin,
+                "upper": centre + margin,
+            },
+        )
+
+    @cached_property
+    def group_variances(self) -> list[dict[str, float]]:
+        variances: list[dict[str, float]] = [{} for _ in self.layout.places]
+        for prior, log_strength in zip(self.penalties.learned, self.solution.restricted.log_strengths, strict=True):
+            if isinstance(prior.term, RandomIntercept):
+                variances[prior.predictor][prior.term.name] = float(np.exp(-log_strength))
+        return variances
+
+    def smooths(self) -> Estimates:
+        """For each smooth, random intercept and learned prior: its degrees of freedom, their limit, and its spread."""
+        rows = [
+            (predictor, term.name, self.edf[at], self.group_variances[predictor].get(term.name, np.nan))
+            for predictor, term, at in self.terms()
+            if not isinstance(term, Product)
+        ]
+        for prior, log_strength in zip(self.penalties.learned, self.solution.restricted.log_strengths, strict=True):
+            if prior.term is None:
+                rows.append((prior.predictor, "prior_sd", self.edf[prior.columns], np.exp(-log_strength)))
+        columns = {
+            "edf": np.array([edf.sum() for _, _, edf, _ in rows]),
+            "columns": np.array([float(len(edf)) for _, _, edf, _ in rows]),
+            "sd": np.sqrt([variance for *_, variance in rows]),
+        }
+        return Estimates([self.family.labels[row[0]] for row in rows], [row[1] for row in rows], columns)
+
+    def log_evidence(self, constant: float) -> float:
+        """Laplace's approximation, with a flat prior of density 1 on each unpenalised coefficient."""
+        posterior = self.solution.posterior
+        precision, free = posterior.objective.precision, posterior.objective.free
+        log_prior = (np.log(precision[precision > 0]).sum() - precision @ posterior.x**2) / 2
+        flat = (free & (precision == 0)).sum() * LOG_SQRT_2PI
+        whitening = sum(
+            np.log(np.abs(w.transform.diagonal())).sum() * self.layout.parameters.count(w.parameter)
+            for w in self.solution.whitenings
+        )
+        return float(constant - posterior.nll + log_prior + flat + whitening - posterior.inverse.log_determinant / 2)
+
+    def predictor(self) -> AdditivePredictor:
+        solution = self.solution
+        sensitivity = solution.restricted.shifts / max(self._location_edf, 1e-9) * (self.robust is None)
+        sensitivity[: self.layout.locations] = 0
+        estimates = solution.to_users(solution.estimate.x)
+        return AdditivePredictor(
+            self.designs,
+            self.layout.parameters,
+            estimates,
+            np.where(self.layout.is_location, estimates, solution.to_users(solution.posterior.x)),
+            self.covariance.root,
+            self.covariance.diagonal,
+            sensitivity,
+            float(self.robust.degrees if self.robust else 1e18),
+            self.group_variances,
+        )

@@ -1,0 +1,45 @@
+"""The function that the additive solver minimises."""
+
+from dataclasses import dataclass, field
+
+from nllfit.families.maths import Array
+from nllfit.methods.additive.sums import Rows, Sums
+from nllfit.optimize.newton import Point, Tolerance
+
+
+@dataclass
+class Objective:
+    """NLL(θ) + ½ Σ precision θ² + tilt · θ."""
+
+    rows: Rows
+    sample: Rows
+    """Rows on which to judge the size of a step."""
+    units: Array
+    """For each predictor, a large change in its raw value."""
+    tolerance: Tolerance
+    free: Array
+    precision: Array
+    tilt: Array
+    latest: list[tuple[Array, Sums]] = field(default_factory=list)
+    """The last pass that gave a Hessian, so that a change of penalty costs no other."""
+
+    def sums(self, x: Array, with_curvature: bool = True) -> Sums:
+        if self.latest and self.latest[0][0] is x:
+            return self.latest[0][1]
+        sums = self.rows.sums(x, with_curvature)
+        if with_curvature:
+            self.latest[:] = [(x, sums)]
+        return sums
+
+    def at(self, x: Array, with_curvature: bool) -> Point:
+        nll, gradient, curvature, _ = self.sums(x, with_curvature)
+        pull = self.precision * x
+        return Point(
+            x,
+            nll + x @ (pull / 2 + self.tilt),
+            gradient + pull + self.tilt,
+            curvature and curvature.plus(self.precision),
+        )
+
+    def reach(self, step: Array) -> float:
+        return (self.sample.largest_changes(step) / self.units).max()

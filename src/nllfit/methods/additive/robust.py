@@ -1,0 +1,69 @@
+"""Sandwich covariances, which hold when the family is wrong or rows in a cluster are alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from nllfit.errors import InputError
+from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.maths import Array
+from nllfit.formula.pieces import Coded, cross, for_products
+from nllfit.methods.additive.blocks import Block
+from nllfit.methods.additive.solver import Optimum
+from nllfit.optimize.curvature import Inverse
+from nllfit.parallel import map_shares
+
+
+class Sandwich(NamedTuple):
+    covariance: Inverse
+    """HC0, or its clustered form."""
+    inflation: float
+    """The usual small-sample factor on that covariance."""
+    degrees: float
+
+
+def sandwich(optimum: Optimum, total_weight: float, cluster_count: int | None) -> Sandwich:
+    objective, layout = optimum.objective, optimum.objective.rows.layout
+
+    def scores(block: Block) -> Array:
+        return derivatives(block.family, layout.raw(block.matrices, optimum.x), block.terms).gradient
+
+    def row_products(block: Block) -> list[tuple[tuple[int, int], Array]]:
+        lines = scores(block)
+        return [((a, b), lines[a] * lines[b] / block.observed.weights) for a, b in pairs(len(lines))]
+
+    def cluster_sums(share: Sequence[Block]) -> Array:
+        sums = np.zeros((cluster_count or 0, layout.size))
+        for block in share:
+            present, codes = np.unique(block.clusters, return_inverse=True)
+            for line, index, at in zip(scores(block), layout.parameters, layout.places, strict=True):
+                matrix = block.matrices[index]
+                for piece, columns in zip(matrix.pieces, matrix.columns, strict=True):
+                    sums[np.ix_(present, at.start + columns)] += cross(
+                        Coded(codes, len(present)), line, for_products(piece)
+                    )
+        return sums
+
+    if cluster_count is None:
+        meat = objective.rows.weighted_products(row_products).dense()
+    elif cluster_count < 2:
+        raise InputError("Cluster-robust errors need at least two clusters.")
+    else:
+        sums = np.sum(map_shares(cluster_sums, objective.rows.blocks), axis=0)
+        meat = sums.T @ sums
+    meat += np.diag(objective.precision)  # A prior's doubt is no less real for the likelihood's being wrong.
+    scale = np.sqrt(np.where(meat.diagonal() > 0, meat.diagonal(), 1))
+    lower, order, rank, _ = lapack.dpstrf(meat / scale / scale[:, None], lower=True)
+    root = np.zeros((layout.size, rank))
+    root[order - 1] = np.tril(lower)[:, :rank]
+    covariance = Inverse(optimum.inverse.times(root * scale[:, None]), np.zeros(layout.size))
+
+    used = (objective.free - objective.precision * optimum.inverse.variances())[layout.is_location].sum()
+    residual = max(total_weight - used, 1)
+    if cluster_count is None:
+        return Sandwich(covariance, max(total_weight / residual, 1), residual)
+    return Sandwich(
+        covariance, cluster_count / (cluster_count - 1) * max((total_weight - 1) / residual, 1), cluster_count - 1
+    )

@@ -1,0 +1,86 @@
+"""Getting close to the optimum cheaply, on the subsample where there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nllfit.errors import ConvergenceError
+from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.maths import Array
+from nllfit.families.observed import Observed
+from nllfit.formula.pieces import Coded
+from nllfit.methods.additive.objective import Objective
+from nllfit.methods.additive.sums import Rows
+from nllfit.optimize.curvature import Inverse
+from nllfit.optimize.newton import Tolerance, minimize
+
+
+def constant_start(sample: Rows, gram_inverse: Inverse) -> tuple[Array, Array]:
+    """The coefficients that come closest to the family's starting values in every row, and those raw values."""
+    layout, family = sample.layout, sample.blocks[0].family
+    seen = Observed.joined([block.observed for block in sample.blocks])
+    anchors = np.array(family.raw(family.start(seen.y, seen.weights, **seen.given)), dtype=float)
+    offsets = sample.total(lambda b: layout.raw(b.matrices, np.zeros(layout.size)) @ b.observed.weights)
+    targets = anchors - offsets / seen.weights.sum()
+    moments = sample.total(lambda b: layout.transposed_times(b.matrices, np.outer(targets, b.observed.weights)))
+    return gram_inverse.times(moments), anchors
+
+
+def measure_units(sample: Rows, start: Array) -> Array:
+    """What a large change in each predictor is: 1 on a log or logit scale, and otherwise the spread of y."""
+    block, k = sample.blocks[0], len(sample.layout.places)
+    nll, gradient, hessian, _ = derivatives(block.family, sample.layout.raw(block.matrices, start), block.terms)
+    if not np.isfinite(nll.sum()):
+        raise ConvergenceError(
+            "The likelihood is 0 at the starting values. Give every parameter an intercept, check that offsets are on "
+            "the link scale, as in offset(log(exposure)), or use the default links."
+        )
+    weights = block.observed.weights
+    information = np.abs(hessian[[pairs(k).index((j, j)) for j in range(k)]]).sum(axis=1) / weights.sum()
+    scatter = (gradient**2 / weights).sum(axis=1) / weights.sum()
+    units = np.where(information > 0, np.sqrt(np.maximum(information, scatter)) / information, 1.0)
+    return np.where([block.family.parameters[i].link.unitless for i in sample.layout.parameters], 1.0, units)
+
+
+def settle_in_turn(objective: Objective, start: Array) -> Array:
+    """Fit the location with the rest held, then the rest. Far from the optimum, a joint step is a poor one."""
+    is_location = objective.rows.layout.is_location
+    if not (objective.free & ~is_location).any():
+        return start
+    rough = Tolerance(objective.tolerance.negligible, reach=0.1, decrement=np.inf)
+    for chosen, steps in ((is_location, 3), (~is_location, 8)):
+        start = minimize(replace(objective, free=objective.free & chosen), start, rough, most_steps=steps).point.x
+    return start
+
+
+def fit_subsample(objective: Objective, start: Array) -> tuple[Array, Inverse | None]:
+    """The optimum on the subsample, and its inverse Hessian there if that is a sound and useful guide."""
+    sample = objective.sample
+    on_sample = replace(objective, rows=sample, latest=[])
+    start = settle_in_turn(on_sample, start)
+    # A small pull towards the start keeps a level with few rows and no events in the sample from running away.
+    rows_per_draw = len(objective.rows) / len(sample)
+    curvature = on_sample.sums(start).curvature
+    assert curvature is not None
+    pull = np.abs(curvature.diagonal()) / np.maximum(_rows_in_columns(sample), 1) / 2
+    held = replace(on_sample, precision=objective.precision + pull, tilt=-pull * start)
+    rough = Tolerance(objective.tolerance.negligible, reach=0.3, decrement=rows_per_draw * objective.free.sum())
+    result = minimize(held, start, rough, most_steps=25)
+    return result.x, result.inverse if result.outcome == "converged" and _hessian_is_costly(sample) else None
+
+
+def _rows_in_columns(sample: Rows) -> Array:
+    counts = np.full(sample.layout.size, float(len(sample)))
+    for index, at in zip(sample.layout.parameters, sample.layout.places, strict=True):
+        matrices = [block.matrices[index] for block in sample.blocks]
+        for j, (piece, columns) in enumerate(zip(matrices[0].pieces, matrices[0].columns, strict=True)):
+            if isinstance(piece, Coded):
+                codes = np.concatenate([matrix.pieces[j].codes for matrix in matrices])  # type: ignore[union-attr]
+                counts[at.start + columns] = np.bincount(codes, minlength=piece.width + 1)[:-1]
+    return counts
+
+
+def _hessian_is_costly(sample: Rows) -> bool:
+    """Whether a pass with a Hessian costs several without. A factor weighs about as much as six dense columns."""
+    pieces = [piece for index in sample.layout.parameters for piece in sample.blocks[0].matrices[index].pieces]
+    return sum(6 if isinstance(piece, Coded) else piece.width for piece in pieces) > 30

@@ -1,0 +1,156 @@
+"""Passes over the blocks. The solver sees nothing of the data but these sums."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.maths import Array
+from nllfit.formula.pieces import cross, for_products
+from nllfit.methods.additive.blocks import Block
+from nllfit.methods.additive.layout import Layout
+from nllfit.optimize.curvature import Curvature, Inverse
+from nllfit.parallel import map_shares, map_threads
+from nllfit.progress import report
+
+Products: TypeAlias = dict[tuple[int, int, int, int], Array]
+"""Sums of Xᵀ W X by pair of pieces, under (predictor, piece, predictor, piece)."""
+PairWeights: TypeAlias = Iterable[tuple[tuple[int, int], Array]]
+"""For some pairs of predictors, a weight for each row."""
+
+
+class Sums(NamedTuple):
+    nll: float
+    """Without the terms that hold no parameter."""
+    gradient: Array
+    curvature: Curvature | None
+    wall: float
+
+
+@dataclass
+class Rows:
+    blocks: list[Block]
+    layout: Layout
+    anchors: Array | None = None
+    """The raw values that walls are measured from."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def total(self, function: Callable[[Block], Array]) -> Array:
+        return sum(map_shares(lambda share: sum(map(function, share)), self.blocks))
+
+    def sums(self, coefficients: Array, with_curvature: bool, *, walls: bool = True) -> Sums:
+        layout, both = self.layout, pairs(len(self.layout.places))
+
+        def add_up(share: Sequence[Block]) -> tuple[Array, Products]:
+            totals, products = np.zeros(layout.size + 2), Products()
+            for block in share:
+                raw = layout.raw(block.matrices, coefficients)
+                nll, gradient, hessian, wall = derivatives(
+                    block.family, raw, block.terms, self.anchors if walls else None
+                )
+                totals[:2] += nll.sum(), wall
+                totals[2:] += layout.transposed_times(block.matrices, gradient)
+                if with_curvature and np.isfinite(totals[0]):
+                    self._add_products(products, block, zip(both, hessian, strict=True))
+            return totals, products
+
+        shares = map_shares(add_up, self.blocks)
+        totals = sum(totals for totals, _ in shares)
+        report(f"{len(self):,} rows, NLL kernel {totals[0]:,.3f}")  # type: ignore[index]
+        curvature = self._assemble([products for _, products in shares]) if with_curvature else None
+        finite = np.isfinite(totals).all() and (curvature is None or np.isfinite(curvature.core).all())
+        return Sums(totals[0] if finite else np.inf, totals[2:], curvature, totals[1])  # type: ignore[index]
+
+    def weighted_products(self, weights: Callable[[Block], PairWeights]) -> Curvature:
+        """Xᵀ W X over all the predictors."""
+
+        def add_up(share: Sequence[Block]) -> Products:
+            products = Products()
+            for block in share:
+                self._add_products(products, block, weights(block))
+            return products
+
+        return self._assemble(map_shares(add_up, self.blocks))
+
+    def gram(self) -> Curvature:
+        """Each predictor's own Xᵀ X, with frequency weights."""
+        predictors = range(len(self.layout.places))
+        return self.weighted_products(lambda block: [((a, a), block.observed.weights) for a in predictors])
+
+    def largest_changes(self, steps: Array) -> Array:
+        """The most that each predictor changes in any row, under a step or under each column of several."""
+        return np.max(
+            map_threads(lambda b: np.abs(self.layout.changes(b.matrices, steps)).max(axis=1), self.blocks), axis=0
+        )
+
+    def log_determinant_slope(self, coefficients: Array, location: Inverse, steps: Array) -> tuple[Array, Array]:
+        """The gradient of ½ log det H, where H is the Hessian in the location's coefficients and `location` inverts it.
+
+        Gives it for the coefficients, and for a common shift of each predictor. The third derivatives are differences
+        of the second, over `steps`. A predictor whose step is 0 is left out.
+        """
+        layout, both = self.layout, pairs(len(steps))
+
+        def slope(block: Block) -> Array:
+            raw, lines = layout.raw(block.matrices, coefficients), np.zeros((len(steps), len(block)))
+            leverage = layout.covariances(block.matrices, location.root, location.diagonal, layout.locations)
+            for j in np.flatnonzero(steps):
+                shift = steps * (np.arange(len(steps)) == j)
+                above, below = (
+                    derivatives(block.family, raw + s[:, None], block.terms).hessian for s in (shift, -shift)
+                )
+                for place, (a, b) in enumerate(both):
+                    if b < layout.locations:
+                        lines[j] += leverage[:, a, b] * (above[place] - below[place]) / ((2 + 2 * (a == b)) * steps[j])
+            lines = np.nan_to_num(lines, posinf=0, neginf=0)  # A step may cross the edge of a moving support.
+            return np.r_[layout.transposed_times(block.matrices, lines), lines.sum(axis=1)]
+
+        slopes = self.total(slope)
+        return slopes[: layout.size], slopes[layout.size :]
+
+    def _add_products(self, products: Products, block: Block, weights: PairWeights) -> None:
+        pieces = [[for_products(piece) for piece in matrix.pieces] for matrix in block.matrices]
+        for (a, b), row_weights in weights:
+            for i, left in enumerate(pieces[self.layout.parameters[a]]):
+                for j, right in enumerate(pieces[self.layout.parameters[b]]):
+                    if a == b and j < i:
+                        continue
+                    if (key := (a, i, b, j)) in products:
+                        products[key] += cross(left, row_weights, right)
+                    else:
+                        products[key] = cross(left, row_weights, right)
+
+    def _assemble(self, shares: list[Products]) -> Curvature:
+        layout, run = self.layout, self.layout.run
+        length = run.stop - run.start
+        core, border, diagonal = (
+            np.zeros((layout.size - length,) * 2),
+            np.zeros((length, layout.size - length)),
+            np.zeros(length),
+        )
+
+        def place(predictor: int, piece: int) -> Array | None:
+            """A piece's columns in the core, or None if they are the run."""
+            columns = (
+                self.blocks[0].matrices[layout.parameters[predictor]].columns[piece] + layout.places[predictor].start
+            )
+            return None if length and columns[0] == run.start else columns - length * (columns >= run.stop)
+
+        for key in shares[0]:
+            product = sum(share[key] for share in shares if key in share)
+            rows, columns = place(*key[:2]), place(*key[2:])
+            if rows is None and columns is None:
+                diagonal = product
+            elif product.ndim == 1 and rows is None:  # type: ignore[attr-defined]
+                border[np.arange(length), columns] = product
+            elif rows is None or columns is None:
+                border[:, columns if rows is None else rows] = product if rows is None else product.T  # type: ignore[attr-defined]
+            elif product.ndim == 1:  # type: ignore[attr-defined]
+                core[rows, columns] = core[columns, rows] = product
+            else:
+                core[columns[:, None], rows], core[rows[:, None], columns] = product.T, product  # type: ignore[attr-defined]
+        return Curvature(core, run, diagonal, border)

@@ -1,0 +1,77 @@
+"""What a method is given, and the record that it returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from nllfit.families.base import Family
+from nllfit.families.maths import Array
+from nllfit.formula.response import Response
+from nllfit.methods.predictor import Predictor
+from nllfit.methods.problem import Problem
+from nllfit.spelling import write_call
+
+Status: TypeAlias = Literal["converged", "boundary", "stopped", "evaluated"]
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A table of numbers with a row for each (parameter, term)."""
+
+    parameters: list[str]
+    terms: list[str]
+    columns: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a method found."""
+
+    predictor: Predictor
+    status: Status
+    loglik: float
+    edf: float
+    log_evidence: float | None = None
+    tables: dict[str, Estimates] = field(default_factory=dict)
+    """The summary prints each under its name."""
+    values: dict[str, Array] = field(default_factory=dict)
+    history: list[float] = field(default_factory=list)
+    """The loss at each iteration."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the summary, on how the fit was made."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Everything that a model knows, and that its file holds."""
+
+    formula: str
+    response: Response
+    family: Family
+    method: str
+    weights: str | None
+    """The column of weights, if they came from one."""
+    n_rows: int
+    total_weight: float
+    warnings: list[str]
+    fit: Fit
+
+
+class Method:
+    """A way to compute a family's parameters from the inputs."""
+
+    name: ClassVar[str]
+
+    @property
+    def columns(self) -> list[str]:
+        """Columns that the method's own options name, and that `.` therefore leaves out."""
+        return []
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that make this method again, without those left at their defaults."""
+        return {}
+
+    def fit(self, problem: Problem) -> Fit:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return write_call(self.name, **self.options())

@@ -1,0 +1,114 @@
+"""The part of a fit that turns new rows into distributions."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from nllfit.errors import InputError
+from nllfit.families.averaging import average
+from nllfit.families.base import Family, Params
+from nllfit.families.distribution import Distribution
+from nllfit.families.maths import Array
+from nllfit.families.numerics import natural
+from nllfit.formula.frame import Frame, Variable
+
+Quantity: TypeAlias = Callable[[Params], Array]
+"""A number for each row, such as the mean, as a function of the parameters."""
+
+
+class Predictor:
+    """A subclass is a dataclass of plain values and arrays, so that it can be saved.
+
+    Its results have a row for each row of the frame's table, with NaN in those that the frame left out. So has `given`.
+    """
+
+    @property
+    def variables(self) -> list[Variable]:
+        raise NotImplementedError
+
+    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+        raise NotImplementedError
+
+    def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
+        """A central interval for a quantity."""
+        raise NotImplementedError
+
+
+class Doubt(NamedTuple):
+    """What is known of the raw values in the frame's rows."""
+
+    centre: Array
+    """(rows, k)."""
+    covariance: Array
+    """(rows, k, k)."""
+    degrees: Array = np.inf
+    """Degrees of freedom for the location's standard error."""
+
+
+class NormalPredictor(Predictor):
+    """For a method whose doubt about each row's raw values is a normal distribution."""
+
+    always_averages: ClassVar[bool] = False
+
+    def raw(self, frame: Frame) -> tuple[Array, Array | None]:
+        """The raw values at the estimates, (rows, k), and any covariance that even a plain prediction averages over."""
+        raise NotImplementedError
+
+    def doubt(self, frame: Frame) -> Doubt:
+        raise NotImplementedError
+
+    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+        raw, covariance = self.doubt(frame)[:2] if uncertainty or self.always_averages else self.raw(frame)
+        raw = frame.spread_out(_where_legal(family, frame, raw))
+        if covariance is None:
+            return Distribution(family, family.linked(raw) | given)
+        return average(family, raw, frame.spread_out(covariance), given)
+
+    def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
+        """Move the raw values in the direction that changes the quantity most, so that the bounds are legal values."""
+        doubt = self.doubt(frame)
+        centre, covariance = (
+            frame.spread_out(_where_legal(family, frame, doubt.centre)),
+            frame.spread_out(doubt.covariance),
+        )
+
+        def at(raw: Array) -> Array:
+            return quantity(natural(family.linked(raw)))
+
+        steps = 1e-3 * np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+        changes = np.column_stack(
+            [at(centre + steps * unit) - at(centre - steps * unit) for unit in np.eye(steps.shape[1])]
+        )
+        slopes = np.nan_to_num(changes / np.abs(changes).max(axis=1, keepdims=True) / steps, posinf=0, neginf=0)
+        direction = np.einsum("rij,rj->ri", covariance, slopes)
+        direction = np.nan_to_num(direction / np.sqrt(np.einsum("ri,ri->r", direction, slopes))[:, None])
+        # A spread's own bounds need no allowance for doubt about that spread.
+        is_location = slopes[:, : len(family.parameters[0].labels)].any(axis=1)
+        degrees = np.where(is_location, frame.spread_out(np.broadcast_to(doubt.degrees, frame.n_rows)), np.inf)
+        reach = t_quantile((1 + level) / 2, degrees)[:, None] * direction
+        return at(centre - reach), at(centre + reach)
+
+
+def t_quantile(level: float, degrees: Array) -> Array:
+    z = special.ndtri(level)
+    # From 10,000 degrees of freedom, two terms of Fisher's series are exact to 1e-11, and far quicker.
+    quantiles = np.array(z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees) / degrees)
+    few = degrees < 1e4
+    quantiles[few] = special.stdtrit(degrees[few], level)
+    return quantiles
+
+
+def _where_legal(family: Family, frame: Frame, raw: Array) -> Array:
+    """An identity link can take a rate below 0 in new rows. No distribution has such a parameter."""
+    for parameter, at in family.layout():
+        if not parameter.domain.covers(parameter.link.range):
+            values = parameter.link.inverse(raw[:, at])
+            if not (legal := parameter.domain.contains(values).all(axis=1)).all():
+                row = int(legal.argmin())
+                raise InputError(
+                    f"In {frame.place(row)} the model puts {parameter.name} at {values[row].min():.4g}, but it must be "
+                    f"{parameter.domain.description}. The {parameter.link.name} link does not reach that row."
+                )
+    return raw

@@ -1,0 +1,1 @@
+"""Minimising an objective. Nothing here knows any statistics."""

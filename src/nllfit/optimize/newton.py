@@ -1,0 +1,142 @@
+"""Damped Newton's method, for objectives that need not be convex and may have no finite minimum."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from nllfit.optimize.curvature import Array, Curvature, Inverse
+
+FIRST_CAP = 5.0
+"""The furthest that a step reaches until capped steps have proved sound."""
+RUNAWAY = 0.05
+"""A step that reaches this far, and yet gains nothing, is heading for a boundary."""
+
+
+class Point(NamedTuple):
+    x: Array
+    value: float
+    """Infinite where x is illegal."""
+    gradient: Array
+    curvature: Curvature | None
+
+
+class Objective(Protocol):
+    free: Array
+    """Which variables may move."""
+
+    def at(self, x: Array, with_curvature: bool) -> Point: ...
+
+    def reach(self, step: Array) -> float:
+        """The size of a step, on a scale where 1 is a large change."""
+
+
+class Tolerance(NamedTuple):
+    """The decrement gᵀ H⁻¹ g is twice the gain that a Newton step promises."""
+
+    negligible: float
+    """A decrement at which nothing more is to be gained."""
+    reach: float = 1e-7
+    decrement: float = 1e-2
+    """A step within both of these is the last: it is taken on trust, without another look at the objective."""
+
+
+@dataclass
+class Result:
+    outcome: Literal["converged", "boundary", "failed"]
+    x: Array
+    value: float
+    point: Point
+    """The last one evaluated, which is one tiny step short of x."""
+    inverse: Inverse
+    history: list[float] = field(default_factory=list)
+
+
+def minimize(
+    objective: Objective, start: Array, tolerance: Tolerance, *, guide: Inverse | None = None, most_steps: int = 300
+) -> Result:
+    """Minimise from a start at which the objective is finite.
+
+    `guide` is a rough inverse Hessian, for when exact ones are costly. Steps are then quasi-Newton, and a Hessian is
+    computed only when progress slows, and at the end to prove convergence.
+    """
+    point = objective.at(start, guide is None)
+    if not np.isfinite(point.value):
+        return Result("failed", start, np.inf, point, Inverse(np.zeros((len(start), 0)), np.zeros(len(start))))
+    inverse, lazy = guide, guide is not None
+    secants: list[tuple[Array, Array]] = []
+    history, cap, last_decrement = [point.value], FIRST_CAP, np.inf
+    for _ in range(most_steps):
+        if exact := point.curvature is not None:
+            inverse, secants = point.curvature.inverse(objective.free), []
+        assert inverse is not None
+        step = -_quasi_newton(inverse, secants, point.gradient)
+        decrement, reach = -point.gradient @ step, objective.reach(step)
+        progress = decrement / last_decrement if 0 < last_decrement < np.inf else 0.01
+        last_decrement = decrement
+
+        def is_last(shrink: float, decrement: float = decrement, reach: float = reach) -> bool:
+            small = decrement * shrink < tolerance.decrement and reach * np.sqrt(abs(shrink)) < tolerance.reach
+            return small or decrement * shrink < tolerance.negligible
+
+        following = None
+        if exact and is_last(1):
+            following = _leave_saddle(objective, point, inverse, tolerance.negligible)
+            if following is None and reach > RUNAWAY:
+                return Result("boundary", point.x, point.value, point, inverse, history)
+            if following is None:
+                return Result("converged", point.x + step, point.value - decrement / 2, point, inverse, history)
+        else:
+            lazy &= progress < 0.25
+            with_curvature = not lazy or is_last(progress if secants or not exact else 1e-4)
+            following, share = line_search(objective, point, step * min(1, cap / (reach or 1)), with_curvature)
+            cap = 2 * cap if share == 1 and reach > cap else cap if share == 1 else max(FIRST_CAP, cap / 2)
+        if following is None and not exact:
+            following, lazy = objective.at(point.x, True), False
+        stuck = following is None or (exact and following.value >= point.value and progress > 0.5)
+        if following is None or (stuck and decrement < 1e-3):
+            # Rounding in the objective can hide the last of the gain.
+            settled = decrement < 1e-3 and inverse.downhill is None
+            outcome = "failed" if not settled else "boundary" if reach > RUNAWAY else "converged"
+            return Result(outcome, point.x, point.value, point, inverse, history)  # type: ignore[arg-type]
+        moved, turned = following.x - point.x, following.gradient - point.gradient
+        if moved @ turned > 0:
+            secants.append((moved, turned))
+        point = following
+        history.append(point.value)
+    assert inverse is not None
+    return Result("failed", point.x, point.value, point, inverse, history)
+
+
+def line_search(objective: Objective, point: Point, step: Array, with_curvature: bool) -> tuple[Point | None, float]:
+    """Shorten a step until it gains enough. Gives the point reached, if any, and the share of the step taken."""
+    slope, share = point.gradient @ step, 1.0
+    rounding = 1e-13 * (abs(point.value) + 1)
+    for _ in range(40):
+        trial = objective.at(point.x + share * step, with_curvature and share == 1)
+        if trial.value <= point.value + 1e-4 * share * slope + rounding:
+            return (objective.at(trial.x, True) if with_curvature and trial.curvature is None else trial), share
+        parabola_minimum = -share * slope / (2 * (trial.value - point.value - share * slope))
+        share *= min(max(parabola_minimum, 0.2), 0.5)
+    return None, 0.0
+
+
+def _quasi_newton(inverse: Inverse, secants: list[tuple[Array, Array]], gradient: Array) -> Array:
+    """The inverse, after a BFGS update for each (step, change in gradient), times the gradient."""
+    if not secants:
+        return inverse.times(gradient)
+    moved, turned = secants[-1]
+    along = moved @ gradient / (moved @ turned)
+    rest = _quasi_newton(inverse, secants[:-1], gradient - along * turned)
+    return rest + (along - turned @ rest / (moved @ turned)) * moved
+
+
+def _leave_saddle(objective: Objective, point: Point, inverse: Inverse, negligible: float) -> Point | None:
+    if inverse.downhill is None:
+        return None
+    direction = inverse.downhill / (objective.reach(inverse.downhill) or 1)
+    for length in (FIRST_CAP, -FIRST_CAP, 1, -1, 0.1, -0.1, 0.01, -0.01):
+        trial = objective.at(point.x + length * direction, False)
+        if trial.value < point.value - negligible - 1e-12 * abs(point.value):
+            return objective.at(trial.x, True)
+    return None

@@ -1,0 +1,133 @@
+"""A model as plain text."""
+
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from nllfit.families.support import BINARY
+from nllfit.methods.base import Estimates, Record
+
+_MOST_ROWS = 200
+_WIDTH = 100
+_HEADINGS = {"lower": "lower 95%", "upper": "upper 95%"}
+
+
+class Text(str):
+    """A string that shows as itself at a prompt and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def criteria(record: Record) -> dict[str, float]:
+    fit = record.fit
+    return {
+        "loglik": fit.loglik,
+        "edf": fit.edf,
+        "aic": 2 * (fit.edf - fit.loglik),
+        "bic": math.log(record.total_weight) * fit.edf - 2 * fit.loglik,
+    }
+
+
+def facts(record: Record) -> dict[str, str]:
+    """The summary's opening lines, by heading."""
+    links = ", ".join(f"{parameter.name}: {parameter.link.name}" for parameter in record.family.parameters)
+    total = f", with weights totalling {record.total_weight:,.10g}" * (record.total_weight != record.n_rows)
+    scores = criteria(record)
+    fit = f"log-likelihood {scores['loglik']:.2f}, edf {scores['edf']:.4g}, AIC {scores['aic']:.2f}, BIC {scores['bic']:.2f}"
+    evidence = "" if record.fit.log_evidence is None else f", log evidence {record.fit.log_evidence:.2f}"
+    return {
+        "Formula": record.formula,
+        "Family": f"{record.family} (links {links})",
+        "Method": f"{record.method}, {record.fit.status}",
+        "Rows": f"{record.n_rows:,}{total}",
+        "Fit": fit + evidence,
+    }
+
+
+def remarks(record: Record) -> Iterator[str]:
+    name, family = record.response.name, record.family
+    if record.response.is_transformed:
+        yield f"The response is {name}: predictions, intervals and scores are all on that scale."
+    if family.support is BINARY:
+        yield f"{family.parameters[0].name} is the chance that {name} is {family.levels[1]!r}, which counts as 1."
+    elif family.has_classes and not family.ordered:
+        yield f"The reference class of {name} is {family.levels[0]!r}."
+    yield from record.fit.notes
+
+
+def summarise(record: Record, with_warnings: bool = True) -> Text:
+    sections = ["\n".join(f"{heading:<9}{printable(text)}" for heading, text in facts(record).items())]
+    sections += [_table(title, table) for title, table in record.fit.tables.items() if table.terms]
+    closing = [*remarks(record), *(f"Warning: {warning}" for warning in record.warnings if with_warnings)]
+    sections.append("\n".join(textwrap.fill(printable(remark), _WIDTH) for remark in closing))
+    return Text("\n\n".join(filter(None, sections)))
+
+
+def as_object(record: Record) -> dict[str, Any]:
+    """The summary as values that JSON can hold."""
+
+    def finite(value: float | None) -> float | None:
+        return float(value) if value is not None and math.isfinite(value) else None
+
+    def rows(table: Estimates) -> list[dict[str, Any]]:
+        return [
+            {"parameter": parameter, "term": term}
+            | {name: finite(values[row]) for name, values in table.columns.items()}
+            for row, (parameter, term) in enumerate(zip(table.parameters, table.terms, strict=True))
+        ]
+
+    return {
+        "formula": record.formula,
+        "family": repr(record.family),
+        "method": record.method,
+        "status": record.fit.status,
+        "n_rows": record.n_rows,
+        "total_weight": record.total_weight,
+        **{name: finite(value) for name, value in criteria(record).items()},
+        "log_evidence": finite(record.fit.log_evidence),
+        **{title: rows(table) for title, table in record.fit.tables.items()},
+        "warnings": record.warnings,
+    }
+
+
+def printable(text: str) -> str:
+    """Text from a user's table, without the control characters that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float, column: str = "") -> str:
+    if math.isnan(value):
+        return "NaN" if column == "estimate" else ""
+    if column == "p_value":
+        return "<1e-16" if value < 1e-16 else f"{value:.2g}"
+    if column == "edf":
+        return f"{value:.2f}"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"
+
+
+def _table(title: str, table: Estimates) -> str:
+    shown = min(len(table.terms), _MOST_ROWS)
+    columns = {
+        name: values for name, values in table.columns.items() if not all(map(math.isnan, values)) or name == "estimate"
+    }
+    lines = [["parameter", "term", *(_HEADINGS.get(name, name) for name in columns)]]
+    # A long table loses its middle, so that the last parameters still show.
+    for row in (
+        [*range(shown - 20), *range(len(table.terms) - 20, len(table.terms))] if shown == _MOST_ROWS else range(shown)
+    ):
+        is_first = row == 0 or table.parameters[row] != table.parameters[row - 1]
+        cells = (number(values[row], name) for name, values in columns.items())
+        lines.append([printable(table.parameters[row]) * is_first, printable(table.terms[row]), *cells])
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    text = [
+        "  ".join(
+            cell.ljust(width) if i < 2 else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        for line in lines
+    ]
+    if shown < len(table.terms):
+        text.insert(-20, f"... and {len(table.terms) - shown:,} more rows in model.{title}")
+    return "\n".join(line.rstrip() for line in text)

@@ -1,0 +1,122 @@
+"""The model file: a zip of one JSON document and its arrays. Opening one runs no code.
+
+The document is a tree of the dataclasses in `STORED`, by class and field name. Those names are therefore the format:
+renaming one needs a new `FORMAT` and a migration.
+"""
+
+import dataclasses
+import json
+import math
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError
+from nllfit.families import get_family
+from nllfit.families.base import Family
+from nllfit.formula.design import Design
+from nllfit.formula.frame import Variable
+from nllfit.formula.response import Response
+from nllfit.formula.smooths import RandomIntercept, Smooth
+from nllfit.formula.splines import Spline
+from nllfit.formula.terms import Factor, Numeric, Polynomial, Product
+from nllfit.methods.additive.predictor import AdditivePredictor
+from nllfit.methods.base import Estimates, Fit, Record
+from nllfit.writing import write_atomically
+
+FORMAT = 1
+MOST_BYTES = 4 * 2**30
+"""Unpacked."""
+_DOCUMENT = "nllfit.json"
+
+STORED: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(Record, Fit, Estimates, Response, Variable),
+        *(Design, Product, Numeric, Polynomial, Factor, Smooth, Spline, RandomIntercept),
+        AdditivePredictor,
+    )
+}
+
+
+def save(record: Record, path: str | os.PathLike[str]) -> None:
+    arrays: list[np.ndarray] = []
+    document = json.dumps({"format": FORMAT, "model": _encode(record, arrays)}, allow_nan=False)
+    with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), document, zipfile.ZIP_DEFLATED)
+        for number, array in enumerate(arrays):
+            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.tobytes())
+
+
+def load(path: str | os.PathLike[str]) -> Record:
+    name = os.fspath(path)
+    try:
+        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+            if _DOCUMENT not in archive.namelist():
+                raise InputError(f"{name} is not an nllfit model.")
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise InputError(f"{name} unpacks to more than the limit of {MOST_BYTES // 2**30} GB.")
+            document = json.loads(archive.read(_DOCUMENT))
+            if document["format"] > FORMAT:
+                raise InputError(
+                    f"{name} was saved by a newer nllfit, in format {document['format']}. "
+                    f"This one reads up to format {FORMAT}: upgrade nllfit to open it."
+                )
+            if isinstance(record := _decode(document["model"], archive), Record):
+                return record
+    except InputError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+    except Exception as error:  # Damage can show as almost any error, from the zip's checksums down.
+        raise InputError(f"{name} is not an nllfit model, or is damaged or cut short ({error}).") from None
+    raise InputError(f"{name} is not an nllfit model.")
+
+
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    """JSON in which every object has one key, which says what it holds."""
+    match value:
+        case np.ndarray():
+            arrays.append(value.astype(value.dtype.newbyteorder("<"), copy=False))
+            return {"array": [len(arrays) - 1, arrays[-1].dtype.str, value.shape]}
+        case np.generic():
+            return _encode(value.item(), arrays)
+        case float() if not math.isfinite(value):
+            return {"float": repr(value)}
+        case None | str() | int() | float():
+            return value
+        case list():
+            return [_encode(item, arrays) for item in value]
+        case tuple():
+            return {"tuple": [_encode(item, arrays) for item in value]}
+        case dict():
+            return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+        case Family():
+            return {"family": repr(value)}
+    kind = STORED[type(value).__name__]
+    return {
+        kind.__name__: {field.name: _encode(getattr(value, field.name), arrays) for field in dataclasses.fields(kind)}
+    }
+
+
+def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, archive) for item in node]
+    if not isinstance(node, dict):
+        return node
+    ((kind, content),) = node.items()
+    match kind:
+        case "array":
+            number, dtype, shape = content
+            return np.frombuffer(archive.read(f"arrays/{number}"), dtype).reshape(shape).copy()
+        case "float":
+            return float(content)
+        case "tuple":
+            return tuple(_decode(content, archive))
+        case "family":
+            return get_family(content)
+    fields = {key: _decode(item, archive) for key, item in content.items()}
+    return fields if kind == "dict" else STORED[kind](**fields)

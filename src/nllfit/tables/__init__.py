@@ -1,0 +1,1 @@
+"""Turning whatever the user has into checked, named columns."""

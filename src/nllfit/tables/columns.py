@@ -1,0 +1,89 @@
+"""One column, as numbers or as labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Level: TypeAlias = str | int | float | bool
+Numbers: TypeAlias = Any
+"""A float vector with NaN where values are missing, a 2-D array, or a SciPy CSR matrix."""
+
+_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+_CODE = re.compile(r"\s*[+-]?\d+\s*")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A factor: for each row an index into `levels`, or -1 where it is missing."""
+
+    codes: NDArray[np.intp]
+    levels: Sequence[Level]
+    declared: bool = False
+    """Whether the user chose the order of the levels, through a categorical dtype."""
+    ordered: bool = False
+    """Whether the dtype also says that the order means something."""
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.levels, self.declared, self.ordered)
+
+    def positions(self, known: Sequence[Level]) -> NDArray[np.intp]:
+        """Where each of these levels stands among `known`, or -1. The number 2 and the text "2" are one level."""
+        places = {str(level): place for place, level in enumerate(known)}
+        for place, level in enumerate(known):
+            if not isinstance(level, str) and level in (0, 1):  # True is also 1.
+                places |= dict.fromkeys((str(int(level)), str(bool(level))), place)
+        return np.array([places.get(str(level), -1) for level in self.levels], dtype=np.intp)
+
+
+def as_level(value: Any) -> Level:
+    """A value as plain Python, spelled one way: 2.0 is 2, since a missing value turns whole numbers into floats."""
+    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def sort_levels(levels: Sequence[Level]) -> list[Level]:
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
+
+
+def to_labels(column: Any) -> Labels:
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = [as_level(level) for level in dtype.categories]
+        return Labels(np.asarray(column.array.codes, dtype=np.intp), levels, True, bool(dtype.ordered))
+    codes, seen = pd.factorize(column)
+    return Labels(codes, [as_level(level) for level in seen.tolist()])
+
+
+def is_number(level: Level) -> bool:
+    return not isinstance(level, str) or bool(_NUMBER.fullmatch(level))
+
+
+def is_factor(labels: Labels) -> bool:
+    """Whether a column of text or mixed values names groups, or is numbers with perhaps a stray word among them.
+
+    Whole numbers held as text throughout are codes.
+    """
+    if labels.declared or all(isinstance(level, str) and _CODE.fullmatch(level) for level in labels.levels):
+        return bool(labels.levels)
+    return 2 * sum(map(is_number, labels.levels)) < len(labels.levels)
+
+
+def to_numbers(column: Any) -> NDArray[np.float64] | None:
+    """The column as floats if its dtype is numeric. Dates count days from 1970, and durations count days."""
+    kind = column.dtype.kind
+    if kind in "mM":
+        series = pd.Series(column)
+        elapsed = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC") if kind == "M" else series
+        return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+    if kind not in "biuf":
+        return None
+    if isinstance(column.dtype, np.dtype):
+        return np.asarray(column, dtype=float)
+    return column.to_numpy(dtype=float, na_value=np.nan)

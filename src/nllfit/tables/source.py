@@ -1,0 +1,104 @@
+"""Whatever the user passes as `data`, as blocks of rows that can be read again."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nllfit.errors import InputError
+from nllfit.tables.table import Table
+
+
+class Source:
+    """Tables with the same columns. Anything learned from them must merge across them."""
+
+    def __init__(self, tables: Iterable[Table]) -> None:
+        self._tables = tables
+        self.first = next(iter(tables))
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter(self._tables)
+
+
+def open_source(data: Any, wanted: Collection[str] = ()) -> Source:
+    """`wanted` names columns that the data should have, which is how the header of a file is found."""
+    if isinstance(data, Source):
+        return data
+    return Source([open_table(data, wanted)])
+
+
+def open_table(data: Any, wanted: Collection[str] = ()) -> Table:
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        from nllfit.tables.files import read_file
+
+        return read_file(os.fspath(data), wanted)
+    if isinstance(data, pd.DataFrame):
+        return from_pandas(data)
+    if isinstance(data, Mapping):
+        return _from_mapping(data, wanted)
+    return _from_other_frame(data)
+
+
+def from_pandas(frame: pd.DataFrame, file: str | None = None) -> Table:
+    def fetch(position: int) -> pd.Series:
+        return frame[frame.columns[position]]
+
+    return Table([str(name) for name in frame.columns], fetch, len(frame), index=frame.index, file=file)
+
+
+def _from_mapping(data: Mapping[Any, Any], wanted: Collection[str]) -> Table:
+    columns = {str(name): _as_column(str(name), values) for name, values in data.items()}
+    sizes = {name: column.shape[0] for name, column in columns.items() if column.ndim}
+    ruling = max(sizes, key=lambda name: (name in wanted, sizes[name]), default="")
+    n_rows, names = sizes.get(ruling, 1 if columns else 0), list(columns)
+
+    def fetch(position: int) -> Any:
+        name, column = names[position], columns[names[position]]
+        if column.ndim == 0:
+            return np.full(n_rows, column)
+        if column.ndim > 2:
+            raise InputError(f"{name!r} has {column.ndim} dimensions. Give a column or a matrix.")
+        if column.shape[0] != n_rows:
+            raise InputError(f"{name!r} has {column.shape[0]:,} rows, but {ruling!r} has {n_rows:,}.")
+        return column
+
+    return Table(names, fetch, n_rows)
+
+
+def _as_column(name: str, values: Any) -> Any:
+    if isinstance(values, pd.Series) or sparse.issparse(values):
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return pd.Series(values) if values.ndim == 1 else values.astype(float).filled(np.nan)
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name!r} differ in length.") from None
+    # NumPy would turn the NaN in ["a", nan] into the text "nan".
+    return (
+        pd.Series(values)
+        if isinstance(values, list | tuple) and array.ndim == 1 and array.dtype.kind in "OU"
+        else array
+    )
+
+
+def _from_other_frame(data: Any) -> Table:
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        raise InputError(
+            f"Cannot read a table from a {type(data).__name__}. "
+            "Give a data frame, a path, or a dict of columns such as {'X': matrix, 'y': values}."
+        )
+    names = frame.columns
+    return Table(names, lambda position: frame.get_column(names[position]).to_pandas(), len(frame))

@@ -1,0 +1,80 @@
+"""A block of rows with named columns, which knows where it came from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nllfit.errors import InputError, unknown
+from nllfit.tables.columns import Labels, Numbers, is_factor, is_number, to_labels, to_numbers
+
+
+class Table:
+    """Columns are fetched and converted when first asked for, so those that a model ignores cost nothing."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        fetch: Callable[[int], Any],
+        n_rows: int,
+        *,
+        index: Any = None,
+        file: str | None = None,
+        first_row: int = 0,
+    ) -> None:
+        """`fetch` gives the column at a position: a pandas Series, a NumPy array or a SciPy sparse matrix."""
+        self.names, self._fetch, self.n_rows = list(names), fetch, n_rows
+        self.index, self.file, self.first_row = index, file, first_row
+        self._columns: dict[str, Any] = {}
+        self._labels: dict[str, Labels] = {}
+
+    def place(self, row: int) -> str:
+        """How to find a row, for a message."""
+        number = self.first_row + row + 1
+        if self.file:
+            return f"data row {number:,} of {self.file}"
+        return f"row {number:,} (index {number - 1 if self.index is None else self.index[row]})"
+
+    def column(self, name: str) -> Any:
+        """The column as it came."""
+        if name not in self._columns:
+            if name not in self.names:
+                raise unknown("column", name, self.names)
+            if self.names.count(name) > 1:
+                raise InputError(f"There are {self.names.count(name)} columns called {name!r}. Rename all but one.")
+            self._columns[name] = self._fetch(self.names.index(name))
+        return self._columns[name]
+
+    def is_factor(self, name: str) -> bool:
+        column = self.column(name)
+        return column.ndim == 1 and column.dtype.kind not in "biufmM" and is_factor(self.labels(name))
+
+    def labels(self, name: str) -> Labels:
+        if name not in self._labels:
+            if self.column(name).ndim != 1:
+                raise InputError(f"{name!r} is a matrix, so it cannot be a factor.")
+            try:
+                self._labels[name] = to_labels(self.column(name))
+            except (TypeError, NotImplementedError):
+                raise InputError(f"Column {name!r} holds lists or objects. Give numbers or text.") from None
+        return self._labels[name]
+
+    def numbers(self, name: str) -> Numbers:
+        """A float vector, or a matrix as it came."""
+        column = self.column(name)
+        if column.dtype.kind == "c" or (column.ndim != 1 and column.dtype.kind not in "biuf"):
+            raise InputError(f"{name!r} holds {column.dtype} values. It must hold real numbers.")
+        if column.ndim != 1:
+            return sparse.csr_array(column) if sparse.issparse(column) else column
+        if (values := to_numbers(column)) is not None:
+            return values
+        labels = self.labels(name)
+        is_word = np.array([*(not is_number(level) for level in labels.levels), False])[labels.codes]
+        if is_word.any():
+            row = int(is_word.argmax())
+            raise InputError(
+                f"Column {name!r} should hold numbers, but {self.place(row)} has {labels.levels[labels.codes[row]]!r}. "
+                f"Correct that value or leave it empty. If the column names groups, use it as C({name})."
+            )
+        return np.array([*(float(v) if is_number(v) else np.nan for v in labels.levels), np.nan])[labels.codes]
