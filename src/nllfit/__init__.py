@@ -13,10 +13,25 @@ if TYPE_CHECKING:
     from nllfit.api import fit as fit
     from nllfit.api import load as load
     from nllfit.families.base import Family as Family
+    from nllfit.families.custom import CustomFamily as CustomFamily
     from nllfit.families.distribution import Distribution as Distribution
     from nllfit.families.distribution import distribution as distribution
+    from nllfit.families.mixture import Mixture as Mixture
+    from nllfit.families.zeros import Hurdle as Hurdle
+    from nllfit.families.zeros import ZeroInflated as ZeroInflated
     from nllfit.methods.additive import Additive as Additive
+    from nllfit.methods.function import Between as Between
+    from nllfit.methods.function import Function as Function
+    from nllfit.methods.function import Linked as Linked
+    from nllfit.methods.function import Positive as Positive
+    from nllfit.methods.gp import GaussianProcess as GaussianProcess
+    from nllfit.methods.network import Network as Network
     from nllfit.model import Model as Model
+    from nllfit.selection import compare as compare
+    from nllfit.selection import cross_validate as cross_validate
+    from nllfit.selection import split as split
+    from nllfit.selection.nested import likelihood_ratio_test as likelihood_ratio_test
+    from nllfit.tables.files import File as File
 
 # Each name is imported when first used, so that `nllfit --help` does not wait for pandas and JAX.
 _HOMES = {
@@ -27,6 +42,21 @@ _HOMES = {
     "Distribution": "families.distribution",
     "distribution": "families.distribution",
     "Additive": "methods.additive",
+    "Network": "methods.network",
+    "GaussianProcess": "methods.gp",
+    "Function": "methods.function",
+    "Positive": "methods.function",
+    "Between": "methods.function",
+    "Linked": "methods.function",
+    "CustomFamily": "families.custom",
+    "Mixture": "families.mixture",
+    "ZeroInflated": "families.zeros",
+    "Hurdle": "families.zeros",
+    "compare": "selection",
+    "cross_validate": "selection",
+    "split": "selection",
+    "likelihood_ratio_test": "selection.nested",
+    "File": "tables.files",
 }
 
 __all__ = ["ConvergenceError", "FitWarning", "InputError", *_HOMES]

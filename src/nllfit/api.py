@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -47,6 +48,10 @@ def fit_quietly(
     formula: str, data: Any, family: str | Family, *, method: str | Method, weights: Any, seed: int
 ) -> Model:
     """`fit`, with its warnings only kept in the model."""
+    if isinstance(family, str) and family.strip() == "auto":
+        from nllfit.selection.auto import fit_best_family
+
+        return fit_best_family(formula, data, method=method, weights=weights, seed=seed)
     chosen, parsed = get_method(method), parse_formula(formula)
     with progress_bar("Fitting"):
         problem = Problem(parsed, data, get_family(family), weights, seed, chosen.columns)
@@ -60,12 +65,15 @@ def fit_quietly(
             weights if isinstance(weights, str) else None,
             problem.n_rows,
             problem.total_weight,
+            problem.fingerprint,
             problem.warnings,
             found,
         )
     )
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a saved model. The file holds no code, and none is run."""
-    return Model(storage.load(path))
+def load(
+    path: str | os.PathLike[str], function: Callable[..., Any] | None = None, family: Family | None = None
+) -> Model:
+    """Open a saved model. The file holds no code, so a `function` or `family` of your own has to be given again."""
+    return Model(storage.load(path, function, family))

@@ -1,23 +1,23 @@
 """The fitted model that users hold."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from nllfit import storage
-from nllfit.errors import InputError, unknown
-from nllfit.families.base import Family, Params
+from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
-from nllfit.families.maths import Array
-from nllfit.formula.frame import Frame, Variable, read_frame
+from nllfit.methods import applying
 from nllfit.methods.base import Record, Status
-from nllfit.methods.outcome import Outcome
-from nllfit.methods.predictor import Quantity
 from nllfit.report.summary import Text, criteria, summarise
-from nllfit.tables.source import open_table
-from nllfit.tables.table import Table
+
+if TYPE_CHECKING:
+    from nllfit.report.plots import Plots
 
 
 class Model:
@@ -40,12 +40,11 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns that `predict` needs."""
-        trials = [Variable(code) for role, code in self.record.response.parts.items() if role == "trials"]
-        return list(dict.fromkeys(name for v in (*self.record.fit.predictor.variables, *trials) for name in v.columns))
+        return applying.input_columns(self.record)
 
     @property
     def status(self) -> Status:
-        """ "converged", or "boundary" where the likelihood has no finite optimum."""
+        """One of converged, boundary (no finite optimum exists), stopped (by a budget) or evaluated."""
         return self.record.fit.status
 
     @property
@@ -91,46 +90,80 @@ class Model:
         """Each penalised term's `edf`, its number of `columns`, and the `sd` of a random intercept or learned prior."""
         return self._estimates("smooths")
 
+    @property
+    def values(self) -> dict[str, Any]:
+        """A function's fitted values, or a Gaussian process's hyperparameters, by name."""
+        return {name: np.array(value)[()] for name, value in self.record.fit.values.items()}
+
+    @property
+    def history(self) -> NDArray[np.float64]:
+        """The loss at each iteration."""
+        return np.array(self.record.fit.history)
+
     def summary(self) -> Text:
         return summarise(self.record)
 
+    def _repr_html_(self) -> str:
+        from nllfit.report.notebook import model_html
+
+        return model_html(self.record)
+
     def predict(self, data: Any, uncertainty: bool = False) -> Distribution:
-        """One distribution for each row, in order. With `uncertainty`, it is averaged over doubt about the estimates."""
-        family, frame, given = self._read(data)
-        return self.record.fit.predictor.predict(family, frame, given, uncertainty)
+        """One distribution for each row, in order. With `uncertainty`, it averages over doubt about the estimates."""
+        return applying.predict(self.record, data, uncertainty)
 
     def interval(self, data: Any, level: float = 0.9, of: str = "y") -> pd.DataFrame:
         """Central `lower` and `upper` bounds for y, for its "mean" or for a parameter, with all doubt included."""
-        if not isinstance(level, float | np.floating) or not 0 < level < 1:
-            raise InputError(f"The level is a probability such as 0.9, not {level!r}.")
-        family, frame, given = self._read(data)
-        if of == "y":
-            if not family.ordered:
-                raise InputError(f"Classes with no order have no interval. Try of={self.family.labels[0]!r}.")
-            predicted = self.record.fit.predictor.predict(family, frame, given, uncertainty=True)
-            lower, upper = predicted.quantiles([(1 - level) / 2, (1 + level) / 2]).T
-        else:
-            with np.errstate(all="ignore"):
-                lower, upper = self.record.fit.predictor.bounds(family, frame, _quantity(of, family, given), level)
-        return pd.DataFrame({"lower": lower, "upper": upper}, index=frame.table.index)
+        table = applying.open_inputs(self.record, data)
+        lower, upper = applying.interval(self.record, table, level, of)
+        return pd.DataFrame({"lower": lower, "upper": upper}, index=table.index)
+
+    def score(self, data: Any, *, weights: str | ArrayLike | None = None, level: float = 0.9) -> pd.DataFrame:
+        """How well the model predicts these rows: each score's mean, with the standard error of that mean."""
+        from nllfit.report.scoring import score_table
+
+        return score_table(self.record, data, weights=weights, level=level)
+
+    def importance(self, data: Any, *, repeats: int = 3, seed: int = 0) -> pd.DataFrame:
+        """How much the NLL of these rows rises when each input is shuffled."""
+        from nllfit.methods.importance import permutation_importance
+
+        return permutation_importance(self.record, data, repeats=repeats, seed=seed)
+
+    def sweep(self, data: Any, name: str | tuple[str, str], values: ArrayLike, profile: bool = False) -> pd.DataFrame:
+        """The `likelihood`, `nll` and `sse` as one number varies. With `profile`, the others are refitted each time."""
+        from nllfit.methods.sweep import sweep
+
+        return sweep(self.record, data, name, values, profile)
+
+    def profile_interval(self, data: Any, name: str | tuple[str, str], level: float = 0.95) -> tuple[float, float]:
+        """The values of one number that a likelihood-ratio test would not reject."""
+        from nllfit.methods.sweep import profile_interval
+
+        return profile_interval(self.record, data, name, level)
+
+    def sample_function(self, data: Any, n: int = 1, seed: int = 0, of: str | None = None) -> NDArray[np.float64]:
+        """Joint draws, (n, rows), of a Gaussian process's function for one parameter, by default the first."""
+        from nllfit.methods.gp.sampling import sample_function
+
+        return sample_function(self.record, data, n, seed, of)
+
+    @property
+    def plot(self) -> Plots:
+        """The figures, such as `model.plot.fit(data)`."""
+        from nllfit.report.plots import Plots
+
+        return Plots(self.record)
+
+    def report(self, data: Any, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the model, its scores on these rows, and its figures."""
+        from nllfit.report.page import write_page
+
+        write_page(self.record, data, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `load` opens. If that fails, an earlier file is left as it was."""
         storage.save(self.record, path)
-
-    def open(self, data: Any) -> Table:
-        """The data as a table, so that a file is read only once for several calls."""
-        return data if isinstance(data, Table) else open_table(data, self.columns)
-
-    def _read(self, data: Any) -> tuple[Family, Frame, Params]:
-        table = self.open(data)
-        outcome = Outcome.for_prediction(self.record.response, self.family, table)
-        frame = read_frame(table, [*self.record.fit.predictor.variables, *outcome.roles.values()])
-        return (
-            outcome.family,
-            frame,
-            {name: frame.spread_out(np.array(values)) for name, values in outcome.given(frame).items()},
-        )
 
     def _estimates(self, name: str) -> pd.DataFrame:
         if name not in self.record.fit.tables:
@@ -141,18 +174,3 @@ class Model:
             *(pd.factorize(pd.Index(part, dtype=object)) for part in (table.parameters, table.terms)), strict=True
         )
         return pd.DataFrame(table.columns, index=pd.MultiIndex(levels, codes, names=["parameter", "term"]))
-
-
-def _quantity(name: str, family: Family, given: Params) -> Quantity:
-    def mean(params: Params) -> Array:
-        return Distribution(family, params | given).mean()
-
-    quantities: dict[str, Quantity] = {"mean": mean}
-    for p in family.parameters:
-        if not p.columns:
-            quantities[p.name] = lambda params, name=p.name: params[name]  # type: ignore[misc]
-        for j, label in enumerate(p.value_labels if p.columns else ()):
-            quantities[label] = lambda params, name=p.name, j=j: params[name][:, j]  # type: ignore[misc]
-    if name not in quantities:
-        raise unknown("quantity", name, ["y", *quantities])
-    return quantities[name]

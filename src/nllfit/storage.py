@@ -8,6 +8,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from nllfit.formula.response import Response
 from nllfit.formula.smooths import RandomIntercept, Smooth
 from nllfit.formula.splines import Spline
 from nllfit.formula.terms import Factor, Numeric, Polynomial, Product
-from nllfit.methods.additive.predictor import AdditivePredictor
+from nllfit.methods import METHODS
 from nllfit.methods.base import Estimates, Fit, Record
 from nllfit.writing import write_atomically
 
@@ -37,7 +38,7 @@ STORED: dict[str, Any] = {
     for kind in (
         *(Record, Fit, Estimates, Response, Variable),
         *(Design, Product, Numeric, Polynomial, Factor, Smooth, Spline, RandomIntercept),
-        AdditivePredictor,
+        *(kind for method in METHODS.values() for kind in method.stored()),
     )
 }
 
@@ -51,7 +52,7 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.tobytes())
 
 
-def load(path: str | os.PathLike[str]) -> Record:
+def load(path: str | os.PathLike[str], function: Any = None, family: Family | None = None) -> Record:
     name = os.fspath(path)
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
@@ -65,8 +66,9 @@ def load(path: str | os.PathLike[str]) -> Record:
                     f"{name} was saved by a newer nllfit, in format {document['format']}. "
                     f"This one reads up to format {FORMAT}: upgrade nllfit to open it."
                 )
-            if isinstance(record := _decode(document["model"], archive), Record):
-                return record
+            if isinstance(record := _Decoder(archive, family).decode(document["model"]), Record):
+                predictor = record.fit.predictor.with_function(function)
+                return dataclasses.replace(record, fit=dataclasses.replace(record.fit, predictor=predictor))
     except InputError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
@@ -102,21 +104,37 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     }
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
-    if isinstance(node, list):
-        return [_decode(item, archive) for item in node]
-    if not isinstance(node, dict):
-        return node
-    ((kind, content),) = node.items()
-    match kind:
-        case "array":
-            number, dtype, shape = content
-            return np.frombuffer(archive.read(f"arrays/{number}"), dtype).reshape(shape).copy()
-        case "float":
-            return float(content)
-        case "tuple":
-            return tuple(_decode(content, archive))
-        case "family":
-            return get_family(content)
-    fields = {key: _decode(item, archive) for key, item in content.items()}
-    return fields if kind == "dict" else STORED[kind](**fields)
+@dataclasses.dataclass
+class _Decoder:
+    archive: zipfile.ZipFile
+    own_family: Family | None
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((kind, content),) = node.items()
+        match kind:
+            case "array":
+                number, dtype, shape = content
+                return np.frombuffer(self.archive.read(f"arrays/{number}"), dtype).reshape(shape).copy()
+            case "float":
+                return float(content)
+            case "tuple":
+                return tuple(self.decode(content))
+            case "family":
+                return self.family(content)
+        fields = {key: self.decode(item) for key, item in content.items()}
+        return fields if kind == "dict" else STORED[kind](**fields)
+
+    def family(self, spelling: str) -> Family:
+        if not re.match(r"(\w+\()*custom\(", spelling):
+            return get_family(spelling)
+        if self.own_family is None or repr(self.own_family) != spelling:
+            given = "" if self.own_family is None else f", not {self.own_family}"
+            raise InputError(
+                f"This model has a family of your own, {spelling}{given}, and a model file holds no code. "
+                "Open it in Python with nllfit.load(path, family=your_family)."
+            )
+        return self.own_family

@@ -8,12 +8,25 @@ from nllfit.families.binomial import Bernoulli, Binomial
 from nllfit.families.categorical import Categorical
 from nllfit.families.counts import NegativeBinomial, Poisson
 from nllfit.families.gamma import Gamma
+from nllfit.families.laplace import Laplace
+from nllfit.families.mixture import Mixture
 from nllfit.families.normal import Normal, StudentT
 from nllfit.spelling import build
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     family.name: family
-    for family in (Normal, StudentT, Gamma, Bernoulli, Binomial, Categorical, Poisson, NegativeBinomial)
+    for family in (
+        Normal,
+        StudentT,
+        Gamma,
+        Bernoulli,
+        Binomial,
+        Categorical,
+        Poisson,
+        NegativeBinomial,
+        Laplace,
+        Mixture,
+    )
 }
 
 

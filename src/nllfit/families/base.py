@@ -74,6 +74,8 @@ class Family:
     """The classes, where y counts them off from 0."""
     has_classes = False
     ordered = True
+    restarts = 0
+    """How many further starts to try, where the likelihood has several optima."""
     elsewhere = ""
     """The same distribution in R and SciPy."""
 
@@ -145,9 +147,13 @@ class Family:
         """The family averaged over doubt in its raw values, which have these variances, if that has a closed form."""
         return None
 
-    def information(self, y: Array, *args: Any, **params: Any) -> Sequence[Array] | None:
-        """The expected information in each parameter, for a family whose second derivatives are of no use."""
+    def least_leeway(self, y: Array, weights: Array) -> float | None:
+        """A tighter leeway to fit this sample with, if a spread that collapses is a fault of the fit and not a finding."""
         return None
+
+    def relabelling(self, raw: Array) -> Array:
+        """The matrix that puts interchangeable raw values, which have these averages, in their standard order."""
+        return np.eye(len(raw))
 
     def with_levels(self, levels: Sequence[Level], ordered: bool) -> Family:
         """The family for a response with these classes, whose order was given or is merely alphabetical."""

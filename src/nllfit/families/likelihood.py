@@ -1,6 +1,7 @@
 """Each row's negative log-likelihood, with its derivatives in the row's raw values. JAX is used here."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nllfit.families import maths
 from nllfit.families.base import Family, Parameter, Params
 from nllfit.families.maths import Array, Linked, exp
 from nllfit.families.observed import Observed, log_probability
@@ -54,36 +56,57 @@ def pack(family: Family, observed: Observed) -> list[Term]:
     ]
 
 
-def derivatives(family: Family, raw: Array, terms: list[Term], anchors: Array | None = None) -> Derivatives:
+def walls_around(family: Family, start: Array, leeway: float | None = None) -> Array:
+    """Limits, (2, k), on the log of each positive spread and shape, either side of these raw values."""
+    walls = np.outer([-np.inf, np.inf], np.ones(len(start)))
+    for parameter, at in _walled(family):
+        walls[:, at] = parameter.link.log(start[at]) + np.array([[-1], [1]]) * (leeway or parameter.leeway)
+    return walls
+
+
+def has_kink(family: Family, raw: Array, observed: Observed) -> bool:
+    """Whether the density of these rows, at raw values (k, rows), uses `kink` anywhere."""
+
+    def density(width: float) -> Array:
+        maths.rounding.set(width)
+        return family.log_kernel(observed.y, **family.linked(raw.T), **observed.given)
+
+    return bool((copy_context().run(density, 0.0) > copy_context().run(density, 1.0)).any())
+
+
+def derivatives(
+    family: Family, raw: Array, terms: list[Term], walls: Array | None = None, rounding: float = 0.0
+) -> Derivatives:
     """The NLL and its first two derivatives at raw values of shape (k, rows).
 
-    With `anchors`, the raw values at the start, a soft wall stands at each parameter's leeway from them. A likelihood
-    that grows without bound as a scale shrinks then still has an optimum, against the wall.
+    The `walls` are soft. With them, a likelihood that grows without bound as a scale shrinks still has an optimum.
     """
     k, count = raw.shape
     if len(terms) == 1 and isinstance(terms[0].rows, slice):
-        lines = _run(_kernel(family, terms[0].kind), raw, terms[0].data)
+        lines = _run(_kernel(family, terms[0].kind), raw, terms[0].data, rounding)
     else:
         lines = np.zeros((1 + k + len(pairs(k)), count))
         for kind, rows, data in terms:
-            lines[:, rows] += _run(_kernel(family, kind), raw[:, rows], data)
+            lines[:, rows] += _run(_kernel(family, kind), raw[:, rows], data, rounding)
     wall = 0.0
-    if anchors is not None and _near_wall(family, raw, anchors):
+    if walls is not None and _near_wall(family, raw, walls):
         weights = np.zeros(count)
         for _, rows, data in terms:
             weights[rows] = np.abs(data[0])
-        penalty = _run(_kernel(family, "wall"), raw, np.vstack([weights, np.outer(anchors, np.ones(count))]))
+        penalty = _run(_kernel(family, "wall"), raw, weights[None], walls)
         lines, wall = lines + penalty, penalty[0].sum()
     return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], wall)
 
 
-def _run(kernel: Callable[..., Array], raw: Array, data: Array) -> Array:
+def _run(kernel: Callable[..., Array], raw: Array, data: Array, setting: Array) -> Array:
     k, count = raw.shape
     size = BLOCK_ROWS if count > 3 * _FEW_ROWS and k <= 16 else _FEW_ROWS
     with jax.enable_x64(True):
         results = [
             np.asarray(
-                kernel(_padded(raw[:, first : first + size], size), _padded(data[:, first : first + size], size))
+                kernel(
+                    _padded(raw[:, first : first + size], size), _padded(data[:, first : first + size], size), setting
+                )
             )
             for first in range(0, count, size)
         ]
@@ -103,10 +126,10 @@ def _walled(family: Family) -> list[tuple[Parameter, slice]]:
     return [(p, at) for p, at in positive if at.start > 0]
 
 
-def _near_wall(family: Family, raw: Array, anchors: Array) -> bool:
+def _near_wall(family: Family, raw: Array, walls: Array) -> bool:
     for parameter, at in _walled(family):
-        logs, origin = parameter.link.log(raw[at]), parameter.link.log(anchors[at])
-        if max((logs.max(axis=1) - origin).max(), (origin - logs.min(axis=1)).max()) > parameter.leeway - _WALL_REACH:
+        logs = parameter.link.log(raw[at])
+        if min((logs.min(axis=1) - walls[0, at]).min(), (walls[1, at] - logs.max(axis=1)).min()) < _WALL_REACH:
             return True
     return False
 
@@ -119,11 +142,13 @@ def _linked(family: Family, raw: tuple[Array, ...]) -> Params:
 
 @lru_cache(maxsize=256)
 def _kernel(family: Family, kind: str) -> Callable[..., Array]:
-    def row_nll(raw: tuple[Array, ...], data: Array) -> Array:
+    """A function of the raw values, a term's data, and one setting: the walls, or else the rounding of a kink."""
+
+    def row_nll(raw: tuple[Array, ...], data: Array, setting: Array) -> Array:
         if kind == "wall":
-            places = [(p, j) for p, at in _walled(family) for j in range(at.start, at.stop)]
-            gaps = [(p.link.log(raw[j]) - p.link.log(data[1 + j]), p.leeway) for p, j in places]
-            return data[0] * sum(exp(4 * (gap - leeway)) + exp(-4 * (gap + leeway)) for gap, leeway in gaps) / 4
+            logs = [(j, p.link.log(raw[j])) for p, at in _walled(family) for j in range(at.start, at.stop)]
+            return data[0] * sum(exp(4 * (setting[0, j] - log)) + exp(4 * (log - setting[1, j])) for j, log in logs) / 4
+        maths.rounding.set(setting)
         params = _linked(family, raw)
         bounds, given = tuple(data[1 : len(data) - len(family.given)]), data[len(data) - len(family.given) :]
         nll = -data[0] * log_probability(family, kind, bounds, params | dict(zip(family.given, given, strict=True)))  # type: ignore[arg-type]
@@ -133,13 +158,13 @@ def _kernel(family: Family, kind: str) -> Callable[..., Array]:
                 nll = jnp.where(((value > p.domain.lower) & (value < p.domain.upper)).all(axis=1), nll, jnp.inf)
         return nll
 
-    def kernel(lines: Array, data: Array) -> Array:
+    def kernel(lines: Array, data: Array, setting: Array) -> Array:
         raw = tuple(lines)
         ones, zeros = jnp.ones_like(raw[0]), jnp.zeros_like(raw[0])
 
         # Rows do not interact, so a derivative along all rows at once gives each row's own.
         def nll_and_gradient(*values: Array) -> tuple[Array, tuple[Array, ...]]:
-            nll, pull_back = jax.vjp(lambda *values: row_nll(values, data), *values)
+            nll, pull_back = jax.vjp(lambda *values: copy_context().run(row_nll, values, data, setting), *values)
             return nll, pull_back(ones)
 
         if len(raw) > 4:  # One batched pass compiles faster than many.

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import importlib
 import math
+import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -27,8 +29,6 @@ LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 
 
 def _operator(name: str) -> Callable[..., Array]:
-    import operator
-
     forward = getattr(operator, name.removeprefix("r"))
     if name.startswith("r"):
         return lambda self, other: forward(plain(other), self.value)
@@ -107,7 +107,34 @@ def log1mexp(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     """log(1 + exp(x))."""
-    return logaddexp(0.0, x)
+    return _jax_softplus()(plain(x)) if is_jax(plain(x)) else logaddexp(0.0, x)
+
+
+@cache
+def _jax_softplus() -> Callable[[Array], Array]:
+    """Stating the derivative saves most of the work of a logistic regression's kernel."""
+    import jax
+
+    function = jax.custom_jvp(lambda x: maximum(x, 0.0) + log1p(exp(-absolute(x))))
+    function.defjvps(lambda tangent, _, x: tangent * expit(x))
+    return function
+
+
+rounding: ContextVar[Array] = ContextVar("rounding", default=0.0)
+"""The width over which `kink` is rounded off. A fit sets it while it traces a density."""
+
+
+def kink(z: Array) -> Array:
+    """|z|, for a density exp(-|z|), in a form that Newton's method can use.
+
+    A fit rounds it off to √(z² + width²), and shrinks the width towards 0. At 0 the second derivative is taken to be 1,
+    the expected value of the spike that it really is, which makes the Hessian the expected information.
+    """
+    width = rounding.get()
+    if not is_jax(z):
+        return np.hypot(z, width)
+    still = z - importlib.import_module("jax.lax").stop_gradient(z)
+    return where(width > 0, sqrt(z**2 + where(width > 0, width, 1.0) ** 2), absolute(z) + still**2 / 2)
 
 
 def times(count: Array, logarithm: Array) -> Array:

@@ -1,7 +1,8 @@
 """Groups of design columns, each held in the form that is cheapest to multiply."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import copy
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 
 Array: TypeAlias = Any
 
-_CACHED_NUMBERS = 48_000  # A weighted copy of this many fits in a core's own cache.
+_CACHED_NUMBERS = 100_000  # A weighted copy of this many stays in the cache.
 
 
 @dataclass(eq=False)
@@ -59,7 +60,7 @@ class Coded:
         return self.scaled(padded.take(self.codes, axis=0, mode="clip"))
 
     def transposed_times(self, vector: Array) -> Array:
-        return np.bincount(self.codes, self.scaled(vector), self.width + 1)[:-1]
+        return _cell_sums(self.codes, _zeros(len(vector)), self.scaled(vector), (self.width + 1, 1))[:-1, 0]
 
     def dense(self) -> Array:
         values = np.zeros((len(self.codes), self.width + 1), order="F")
@@ -77,6 +78,8 @@ class Sparse:
 
     matrix: Array
     transform: Array | None = None
+    is_cubic: bool = False
+    """Whether each row holds four entries, which start at a column that is a multiple of 4."""
 
     @property
     def width(self) -> int:
@@ -84,28 +87,18 @@ class Sparse:
 
     def __getitem__(self, rows: Array) -> "Sparse":
         if not isinstance(rows, slice):
-            return Sparse(self.matrix[rows], self.transform)
+            return replace(self, matrix=self.matrix[rows])
         first, stop, _ = rows.indices(self.matrix.shape[0])
         starts = self.matrix.indptr[first : stop + 1]
         entries = slice(starts[0], starts[-1])
         view = csr(self.matrix.data[entries], self.matrix.indices[entries], starts - starts[0], self.matrix.shape[1])
-        return Sparse(view, self.transform)
+        return replace(self, matrix=view)
 
     def times(self, coefficients: Array) -> Array:
         return self.matrix @ (coefficients if self.transform is None else self.transform @ coefficients)
 
-    @cached_property
-    def _transposed(self) -> Array:
-        transposed = sparse.csc_array(self.matrix.shape[::-1])
-        transposed.data, transposed.indices, transposed.indptr = (
-            self.matrix.data,
-            self.matrix.indices,
-            self.matrix.indptr,
-        )
-        return transposed
-
     def transposed_times(self, vector: Array) -> Array:
-        sums = self._transposed @ vector
+        sums = _transposed(self.matrix) @ vector
         return sums if self.transform is None else self.transform.T @ sums
 
     def dense(self) -> Array:
@@ -126,39 +119,72 @@ def csr(entries: Array, columns: Array, row_starts: Array, width: int) -> Array:
     return matrix
 
 
+def _transposed(matrix: Array) -> Array:
+    transposed = sparse.csc_array(matrix.shape[::-1])
+    transposed.data, transposed.indices, transposed.indptr = matrix.data, matrix.indices, matrix.indptr
+    return transposed
+
+
+@lru_cache(maxsize=4)
+def _zeros(count: int) -> Array:
+    return np.zeros(count, np.intp)
+
+
+@lru_cache(maxsize=128)
+def _blank(shape: tuple[int, int]) -> Array:
+    return sparse.coo_array(shape)
+
+
+def _cell_sums(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Array:
+    """Sum values by cell. Unlike `bincount`, this lets other threads run, and it skips SciPy's scan of the indices."""
+    cells = copy.copy(_blank(shape))
+    cells.coords, cells.data = (rows, columns), values
+    return cells.toarray()
+
+
 def for_products(piece: Piece) -> Piece:
-    """The piece as `cross` takes it: a spline is written out, since BLAS multiplies it faster so."""
-    return Dense(piece.dense()) if isinstance(piece, Sparse) and piece.transform is not None else piece
+    """The piece as `cross` takes it. A surface is written out, since BLAS multiplies it faster so."""
+    is_surface = isinstance(piece, Sparse) and piece.transform is not None and not piece.is_cubic
+    return Dense(piece.dense()) if is_surface else piece
 
 
 def cross(left: Piece, weights: Array, right: Piece) -> Array:
     """Lᵀ diag(weights) R. A factor's product with itself is diagonal, and only that diagonal is returned."""
-    if isinstance(left, Dense) and left.width == 1:
-        return right.transposed_times(left.values[:, 0] * weights)[None, :]
-    if isinstance(right, Dense) and (right.width == 1 or not isinstance(left, Dense)):
-        if right.width == 1:
+    match left, right:
+        case _, Dense(values=values) if right.width == 1:
+            return left.transposed_times(values[:, 0] * weights)[:, None]
+        case Dense(values=first), Dense(values=second):
+            return _dense_cross(first, weights, second)
+        case Dense(), _:
             return cross(right, weights, left).T
-        assert not isinstance(left, Dense)
-        if right.values.strides[0] == right.values.itemsize:  # Each column is contiguous.
-            return np.column_stack([left.transposed_times(column * weights) for column in right.values.T])
-        return (left.weighted(weights).T @ right.values)[: left.width]
-    if isinstance(left, Dense):
-        return (
-            _dense_cross(left.values, weights, right.values)
-            if isinstance(right, Dense)
-            else cross(right, weights, left).T
-        )
-    assert not isinstance(right, Dense)
-    if isinstance(left, Coded) and isinstance(right, Coded):
-        if left is right:
+        case Coded(), Dense(values=values) if right.width <= 4 and values.strides[0] == values.itemsize:
+            return np.column_stack([left.transposed_times(column * weights) for column in values.T])
+        case Coded(), Coded() if left is right:
             return left.transposed_times(left.scaled(weights))
-        shape = left.width + 1, right.width + 1
-        cells = np.bincount(
-            left.codes * shape[1] + right.codes, left.scaled(right.scaled(weights)), shape[0] * shape[1]
-        )
-        return cells.reshape(shape)[:-1, :-1]
-    plain = right.matrix if isinstance(right, Sparse) else right.weighted(np.ones(len(weights)))
-    return (left.weighted(weights).T @ plain).toarray()[: left.width, : right.width]
+        case Coded(), Coded():
+            shape = left.width + 1, right.width + 1
+            return _cell_sums(left.codes, right.codes, left.scaled(right.scaled(weights)), shape)[:-1, :-1]
+        case Sparse(is_cubic=True), Sparse(is_cubic=True):
+            return _cubic_cross(left, weights, right)
+    assert not isinstance(left, Dense)
+    weighted = _transposed(left.weighted(weights))
+    if isinstance(right, Dense):
+        sums = weighted @ right.values
+    else:
+        sums = (
+            weighted @ (right.matrix if isinstance(right, Sparse) else right.weighted(np.ones(len(weights))))
+        ).toarray()
+        sums = sums[:, : right.width] if getattr(right, "transform", None) is None else sums @ right.transform
+    return sums[: left.width] if getattr(left, "transform", None) is None else left.transform.T @ sums
+
+
+def _cubic_cross(left: Sparse, weights: Array, right: Sparse) -> Array:
+    """Sum each row's 4 × 4 products by the pair of intervals that it lies in, and only then change basis."""
+    rows, intervals = left.matrix.shape[1], right.matrix.shape[1] // 4
+    cells = left.matrix.indices * intervals + (right.matrix.indices >> 2)
+    spread = csr(left.matrix.data * weights.repeat(4), cells, left.matrix.indptr, rows * intervals)
+    sums = _transposed(spread) @ right.matrix.data.reshape(-1, 4)
+    return left.transform.T @ sums.reshape(rows, -1) @ right.transform
 
 
 def _dense_cross(left: Array, weights: Array, right: Array) -> Array:
@@ -166,7 +192,7 @@ def _dense_cross(left: Array, weights: Array, right: Array) -> Array:
         return _dense_cross(right, weights, left).T
     # NumPy sees that Sᵀ S is symmetric, and halves the work.
     symmetric = left is right and left.shape[1] > 24 and weights.min(initial=0) >= 0
-    factors, step = np.sqrt(weights) if symmetric else weights, max(_CACHED_NUMBERS // left.shape[1], 512)
+    factors, step = np.sqrt(weights) if symmetric else weights, max(_CACHED_NUMBERS // left.shape[1], 1024)
     total = np.zeros((left.shape[1], right.shape[1]))
     for first in range(0, len(weights), step):
         rows = slice(first, first + step)
@@ -197,6 +223,6 @@ def stacked(pieces: list[Any]) -> Piece:
     if isinstance(first, Dense):
         return Dense(np.concatenate([piece.values for piece in pieces]), first.shared)
     if isinstance(first, Sparse):
-        return Sparse(sparse.vstack([piece.matrix for piece in pieces], format="csr"), first.transform)
+        return replace(first, matrix=sparse.vstack([piece.matrix for piece in pieces], format="csr"))
     entries = None if first.entries is None else np.concatenate([piece.entries for piece in pieces])
     return Coded(np.concatenate([piece.codes for piece in pieces]), first.width, entries)

@@ -70,7 +70,8 @@ class Smooth:
         table = reduce(np.kron, (spline.table for spline in self.splines))
         if self.means is not None:
             table = table[:, 1:] - table[:, :1] * self.means[1:]
-        return Sparse(csr(powers.ravel(), rows.ravel(), np.cumsum(counts) - counts[0], len(table)), table)
+        matrix = csr(powers.ravel(), rows.ravel(), np.cumsum(counts) - counts[0], len(table))
+        return Sparse(matrix, table, is_cubic=len(self.inputs) == 1 and self.by is None)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The ways to compute a family's parameters from the inputs. Each returns a plain record of its fit."""
 
-from collections.abc import Callable
-
 from nllfit.errors import InputError
 from nllfit.methods.additive import Additive
 from nllfit.methods.base import Method
+from nllfit.methods.function import Function
+from nllfit.methods.gp import GaussianProcess
+from nllfit.methods.network import Network
 from nllfit.spelling import build
 
-METHODS: dict[str, Callable[..., Method]] = {method.name: method for method in (Additive,)}
+METHODS: dict[str, type[Method]] = {method.name: method for method in (Additive, Network, GaussianProcess, Function)}
 
 
 def get_method(method: str | Method) -> Method:

@@ -52,6 +52,8 @@ class Record:
     """The column of weights, if they came from one."""
     n_rows: int
     total_weight: float
+    fingerprint: list[float]
+    """Sums over the response, by which to tell whether other rows are the ones that were fitted."""
     warnings: list[str]
     fit: Fit
 
@@ -69,6 +71,11 @@ class Method:
     def options(self) -> dict[str, Any]:
         """The arguments that make this method again, without those left at their defaults."""
         return {}
+
+    @staticmethod
+    def stored() -> tuple[type, ...]:
+        """The dataclasses, beyond those of formulas, that its predictor is made of and that a model file may name."""
+        return ()
 
     def fit(self, problem: Problem) -> Fit:
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """The part of a fit that turns new rows into distributions."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -27,6 +27,10 @@ class Predictor:
     @property
     def variables(self) -> list[Variable]:
         raise NotImplementedError
+
+    def with_function(self, function: Callable[..., Any] | None) -> "Predictor":
+        """The predictor after loading, given the user's code, which no file holds."""
+        return self
 
     def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
         raise NotImplementedError

@@ -26,6 +26,7 @@ class Problem:
         """The right sides that the formula gives, by parameter."""
         self.warnings: list[str] = []
         self.n_rows, self.total_weight = 0, 0.0
+        self.fingerprint: list[float] = []
 
     @property
     def family(self) -> Family:
@@ -51,6 +52,7 @@ class Problem:
         self.n_rows = sum(frame.n_rows for frame in frames)
         self.total_weight = float(self.n_rows if self.weights is None else sum(frame.weights.sum() for frame in frames))
         self.outcome = self.outcome.with_classes(frames)
+        self.fingerprint = self.outcome.fingerprint(frames)
         has_dispersion = len(self.family.parameters) > 1 and not self.family.has_classes
         if self.weights is not None and has_dispersion and any(np.any(frame.weights % 1) for frame in frames):
             self.warnings.append(

@@ -37,8 +37,11 @@ class Tolerance(NamedTuple):
     negligible: float
     """A decrement at which nothing more is to be gained."""
     reach: float = 1e-7
-    decrement: float = 1e-2
-    """A step within both of these is the last: it is taken on trust, without another look at the objective."""
+    misjudged: float = 1e-4
+    """Decrement times reach, which bounds the error in the gain that a step promises.
+
+    A step within both of these is the last: it is taken on trust, without another look at the objective.
+    """
 
 
 @dataclass
@@ -53,17 +56,23 @@ class Result:
 
 
 def minimize(
-    objective: Objective, start: Array, tolerance: Tolerance, *, guide: Inverse | None = None, most_steps: int = 300
+    objective: Objective,
+    start: Array,
+    tolerance: Tolerance,
+    *,
+    guide: Inverse | None = None,
+    lazy: bool = False,
+    most_steps: int = 300,
 ) -> Result:
     """Minimise from a start at which the objective is finite.
 
-    `guide` is a rough inverse Hessian, for when exact ones are costly. Steps are then quasi-Newton, and a Hessian is
-    computed only when progress slows, and at the end to prove convergence.
+    With `lazy`, steps are quasi-Newton, and a Hessian is computed only at the start, when progress slows, and at the
+    end to prove convergence. `guide` is a rough inverse Hessian that saves the first of those.
     """
     point = objective.at(start, guide is None)
     if not np.isfinite(point.value):
         return Result("failed", start, np.inf, point, Inverse(np.zeros((len(start), 0)), np.zeros(len(start))))
-    inverse, lazy = guide, guide is not None
+    inverse = guide
     secants: list[tuple[Array, Array]] = []
     history, cap, last_decrement = [point.value], FIRST_CAP, np.inf
     for _ in range(most_steps):
@@ -76,23 +85,24 @@ def minimize(
         last_decrement = decrement
 
         def is_last(shrink: float, decrement: float = decrement, reach: float = reach) -> bool:
-            small = decrement * shrink < tolerance.decrement and reach * np.sqrt(abs(shrink)) < tolerance.reach
+            shorter = reach * np.sqrt(abs(shrink))
+            small = shorter < tolerance.reach and decrement * shrink * shorter < tolerance.misjudged
             return small or decrement * shrink < tolerance.negligible
 
         following = None
         if exact and is_last(1):
             following = _leave_saddle(objective, point, inverse, tolerance.negligible)
-            if following is None and reach > RUNAWAY:
+            if following is None and reach > max(RUNAWAY, tolerance.reach):
                 return Result("boundary", point.x, point.value, point, inverse, history)
             if following is None:
                 return Result("converged", point.x + step, point.value - decrement / 2, point, inverse, history)
         else:
-            lazy &= progress < 0.25
-            with_curvature = not lazy or is_last(progress if secants or not exact else 1e-4)
+            is_slow = progress > 0.25 or (exact and reach > 2)
+            with_curvature = not lazy or is_slow or is_last(min(reach**2, 0.01) if exact else progress)
             following, share = line_search(objective, point, step * min(1, cap / (reach or 1)), with_curvature)
             cap = 2 * cap if share == 1 and reach > cap else cap if share == 1 else max(FIRST_CAP, cap / 2)
         if following is None and not exact:
-            following, lazy = objective.at(point.x, True), False
+            following = objective.at(point.x, True)
         stuck = following is None or (exact and following.value >= point.value and progress > 0.5)
         if following is None or (stuck and decrement < 1e-3):
             # Rounding in the objective can hide the last of the gain.

@@ -16,7 +16,7 @@ def read_file(path: str, wanted: Collection[str] = ()) -> Table:
         elif path.endswith(".xlsx"):
             frame = pd.read_excel(path, engine="calamine")
         else:
-            frame = pd.read_csv(path, sep="\t" if path.endswith(".tsv") else ",", float_precision="round_trip")
+            frame = pd.read_csv(path, sep="\t" if path.endswith(".tsv") else ",")
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
     return from_pandas(frame, path)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nllfit.errors import InputError, unknown
+from nllfit.methods.additive.predictor import AdditivePredictor
 from nllfit.methods.base import Fit, Method
 from nllfit.methods.problem import Problem
 
@@ -52,6 +53,10 @@ class Additive(Method):
             prior_sd = prior_sd.item()
         options = {"errors": self.errors, "cluster": self.cluster, "prior_sd": prior_sd}
         return {name: value for name, value in options.items() if value != getattr(Additive, name)}
+
+    @staticmethod
+    def stored() -> tuple[type, ...]:
+        return (AdditivePredictor,)
 
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.additive.fitting import fit_additive  # Prediction alone never imports JAX.

@@ -40,20 +40,16 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
     state = Restricted(x, log_strengths, np.zeros(layout.size), np.zeros(len(layout.places)))
     moving = np.array([objective.free[at].any() for at in layout.places])
     moving[: layout.locations] &= bool(penalties.learned)
-    # On many rows the slope matters so little that a stale one will do, and each fresh one costs a pass.
-    patience = min(1e-5 * len(objective.rows) / max(objective.free.sum(), 1), 0.05) * (len(objective.rows) > 5000)
+    # An error e in the slope moves an estimate by about e / √n standard errors, so on many rows a stale one will do.
+    patience = 0.02 * np.sqrt(len(objective.rows)) * (len(objective.rows) > 5000)
     stale, reach, last_move = np.inf, 0.0, np.zeros(len(log_strengths))
-    damping = np.ones(len(log_strengths))
+    damping, edf = np.ones(len(log_strengths)), objective.free.sum()
     for _ in range(200 if penalties.learned else 30):
         sums = objective.sums(state.x)
         assert sums.curvature is not None
         if stale > patience:
-            location = sums.curvature.plus(objective.precision).inverse(objective.free & layout.is_location)
-            if location.downhill is None:
-                state.slope, state.shifts = objective.rows.log_determinant_slope(
-                    state.x, location, 3e-5 * objective.units * moving
-                )
-                objective.tilt, stale = state.slope * ~layout.is_location, 0.0
+            _refresh_slope(objective, state, 3e-5 * objective.units * moving)
+            stale = 0.0
 
         gain = 0.0
         if penalties.learned and reach < 2:
@@ -62,12 +58,13 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
             damping = np.where(move * last_move < -0.5 * last_move**2, damping / 2, np.minimum(1.2 * damping, 1))
             state.log_strengths, last_move = state.log_strengths + damping * move, move
             objective.precision = penalties.precision(state.log_strengths)
-            stale += 0.05 * np.abs(move).max() * (gain > 0.01)
 
         point = objective.at(state.x, True)
         assert point.curvature is not None
         inverse = point.curvature.inverse(objective.free)
         step = -inverse.times(point.gradient)
+        edf, last_edf = objective.free.sum() - objective.precision @ inverse.variances(), edf
+        stale += abs(edf - last_edf)
         decrement, was_far, reach = -point.gradient @ step, reach >= 2, objective.reach(step)
         if penalties.learned:
             state.settled = not was_far and gain < 1e-3 and decrement < max(1e-5, 10 * tolerance.reach)
@@ -81,8 +78,20 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
         if following is None:
             state.settled = decrement < 1e-3
             break
-        state.x, stale = following.x, stale + share * reach
+        state.x, stale = following.x, stale + share * np.sqrt(abs(decrement) / len(objective.rows)) * edf
     return state
+
+
+def _refresh_slope(objective: Objective, state: Restricted, steps: Array) -> None:
+    """The subsample gives the slope well enough, unless it has too few rows for each level of a large factor."""
+    layout = objective.rows.layout
+    rows = objective.sample if 100 * layout.size < len(objective.sample) else objective.rows
+    curvature = (objective.sums(state.x) if rows is objective.rows else rows.sums(state.x, True)).curvature
+    assert curvature is not None
+    location = curvature.plus(objective.precision).inverse(objective.free & layout.is_location)
+    if location.downhill is None:
+        state.slope, state.shifts = rows.log_determinant_slope(state.x, location, steps)
+        objective.tilt = state.slope * ~layout.is_location
 
 
 class _Score(NamedTuple):

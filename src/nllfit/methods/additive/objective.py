@@ -21,15 +21,12 @@ class Objective:
     precision: Array
     tilt: Array
     latest: list[tuple[Array, Sums]] = field(default_factory=list)
-    """The last pass that gave a Hessian, so that a change of penalty costs no other."""
+    """The last pass, so that a change of penalty costs no other."""
 
     def sums(self, x: Array, with_curvature: bool = True) -> Sums:
-        if self.latest and self.latest[0][0] is x:
-            return self.latest[0][1]
-        sums = self.rows.sums(x, with_curvature)
-        if with_curvature:
-            self.latest[:] = [(x, sums)]
-        return sums
+        if not (self.latest and self.latest[0][0] is x and (self.latest[0][1].curvature or not with_curvature)):
+            self.latest[:] = [(x, self.rows.sums(x, with_curvature))]
+        return self.latest[0][1]
 
     def at(self, x: Array, with_curvature: bool) -> Point:
         nll, gradient, curvature, _ = self.sums(x, with_curvature)

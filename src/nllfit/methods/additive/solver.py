@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nllfit.errors import ConvergenceError
+from nllfit.families.likelihood import has_kink, walls_around
 from nllfit.families.maths import Array
 from nllfit.methods.additive.blocks import Block, subsample
 from nllfit.methods.additive.boundary import Boundary, find_boundary, held_coefficients
@@ -13,11 +14,21 @@ from nllfit.methods.additive.evidence import Restricted, restrict
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.penalties import Penalties
-from nllfit.methods.additive.starting import constant_start, fit_subsample, measure_units, settle_in_turn
+from nllfit.methods.additive.starting import (
+    best_of_restarts,
+    constant_raw,
+    constant_start,
+    fit_subsample,
+    hessian_is_costly,
+    measure_units,
+    settle_in_turn,
+)
 from nllfit.methods.additive.sums import Rows
 from nllfit.optimize.curvature import Curvature, Inverse
-from nllfit.optimize.newton import Result, Tolerance, minimize
+from nllfit.optimize.newton import Tolerance, minimize
 from nllfit.parallel import map_threads
+
+_FIRST_ROUNDING = 0.3
 
 
 @dataclass
@@ -60,42 +71,27 @@ class Solution:
 
 
 def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_intercept: list[bool], seed: int) -> Solution:
+    """Estimates for the rows in `wholes`, which is emptied so that whitened blocks can take their place in memory."""
     rows = Rows([block for whole in wholes for block in whole.split()], layout)
     drawn = subsample(wholes, layout, penalties.unpenalised, seed)
-    sample = Rows(drawn, layout) if drawn else rows
-    wholes.clear()  # Whitened blocks replace the originals, which can then be freed.
+    wholes.clear()
+    sample, gram, aliased, whitenings = _condition(
+        rows, Rows(drawn, layout) if drawn else rows, penalties, has_intercept
+    )
 
-    gram = sample.gram()
-    gram_inverse = gram.inverse(penalties.unpenalised)
-    aliased, whitenings = np.zeros(layout.size, bool), list[Whitening]()
-    if gram_inverse.least_pivot <= SOUND_PIVOT or not gram.diagonal()[penalties.unpenalised].all():
-        aliased, whitenings = condition(rows, rows.gram() if drawn else gram, penalties.unpenalised, has_intercept)
-        for whitening in whitenings:
-            map_threads(whitening.apply, rows.blocks + (drawn or []))
-        gram = sample.gram() if whitenings else gram
-        if drawn and gram.inverse(penalties.unpenalised & ~aliased).least_pivot < 1e-10:
-            sample, gram = rows, rows.gram()  # The subsample missed the few rows that some column depends on.
-    if aliased.any() or whitenings or sample is rows or penalties.fixed.any():
-        # An intercept with a prior on it still has to carry the start.
-        intercepts = [at.start for at, i in zip(layout.places, layout.parameters, strict=True) if has_intercept[i]]
-        gram_inverse = gram.inverse((penalties.unpenalised | np.isin(np.arange(layout.size), intercepts)) & ~aliased)
-
-    start, rows.anchors = constant_start(sample, gram_inverse)
-    sample.anchors = rows.anchors
-    negligible = 1e-12 * len(rows) * min(np.median(rows.blocks[0].observed.weights[:1000]), 1e3)
-    tolerance = Tolerance(negligible, reach=1e-7 if sample is rows else 1e-3)
-    units = measure_units(sample, start)
-    objective = Objective(rows, sample, units, tolerance, ~aliased, penalties.fixed, np.zeros(layout.size))
-
+    # An intercept carries the start even if it has a prior.
+    carriers = penalties.unpenalised
+    carriers[[at.start for at, i in zip(layout.places, layout.parameters, strict=True) if has_intercept[i]]] = True
+    gram_inverse, raw = gram.inverse(carriers & ~aliased), constant_raw(sample)
+    constant = constant_start(sample, gram_inverse, raw)
+    objective = _objective(rows, sample, constant, raw, ~aliased, penalties.fixed)
     log_strengths = np.zeros(0)
     if penalties.learned:
-        information = sample.sums(start, True).curvature
+        information = sample.sums(constant, True).curvature
         assert information is not None
         log_strengths = penalties.first_strengths(information.diagonal(), layout, len(rows))
         objective.precision = penalties.precision(log_strengths)
-    start, guide = (settle_in_turn(objective, start), None) if sample is rows else fit_subsample(objective, start)
-    if sample is not rows and not np.isfinite(objective.sums(start, guide is None or bool(penalties.learned)).nll):
-        start, guide = constant_start(sample, gram_inverse)[0], None
+    start, guide = _approach(objective, constant, gram_inverse, seed, wants_guide=not penalties.learned)
 
     if not penalties.learned:
         estimate, boundary, history = _settle(objective, start, gram, guide)
@@ -103,7 +99,7 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
         if not (boundary and boundary.at_wall and penalties.fixed.any()):
             posterior, restricted = _correct(estimate, penalties)
             return Solution(estimate, posterior, restricted, aliased, whitenings, boundary, history)
-        objective, start = replace(objective, free=~aliased), constant_start(sample, gram_inverse)[0]
+        objective, start = _objective(rows, sample, constant, raw, ~aliased, penalties.fixed), constant
     restricted = restrict(objective, start, penalties, log_strengths)
     if not restricted.settled and penalties.learned:
         raise ConvergenceError("The smoothing parameters did not settle. Try fewer smooths, or a smaller k.")
@@ -111,24 +107,86 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     return Solution(estimate, estimate, restricted, aliased, whitenings, boundary, history)
 
 
+def _condition(
+    rows: Rows, sample: Rows, penalties: Penalties, has_intercept: list[bool]
+) -> tuple[Rows, Curvature, Array, list[Whitening]]:
+    """The sample to work with, its Gram matrix, the aliased coefficients, and the whitenings now applied to the blocks."""
+    gram, unpenalised = sample.gram(), penalties.unpenalised
+    if gram.inverse(unpenalised).least_pivot > SOUND_PIVOT and gram.diagonal()[unpenalised].all():
+        return sample, gram, np.zeros(rows.layout.size, bool), []  # Full rank in some rows is full rank in all.
+    aliased, whitenings = condition(rows, gram if sample is rows else rows.gram(), unpenalised, has_intercept)
+    for whitening in whitenings:
+        map_threads(whitening.apply, rows.blocks if sample is rows else rows.blocks + sample.blocks)
+        gram = sample.gram()
+    if sample is not rows and gram.inverse(unpenalised & ~aliased).least_pivot < 1e-10:
+        return rows, rows.gram(), aliased, whitenings  # The subsample missed the few rows that some column rests on.
+    return sample, gram, aliased, whitenings
+
+
+def _objective(rows: Rows, sample: Rows, start: Array, raw: Array, free: Array, precision: Array) -> Objective:
+    few = sample.blocks[0][:8]
+    rows.walls = sample.walls = walls_around(few.family, raw)
+    is_kinked = has_kink(few.family, rows.layout.raw(few.matrices, start), few.observed)
+    rows.rounding = sample.rounding = _FIRST_ROUNDING if is_kinked else 0.0
+    negligible = 1e-12 * len(rows) * np.median(rows.blocks[0].observed.weights[:1000])
+    tolerance = Tolerance(negligible, reach=1e-7 if sample is rows else 2e-3)
+    return Objective(rows, sample, measure_units(sample, start), tolerance, free, precision, np.zeros(len(free)))
+
+
+def _approach(
+    objective: Objective, start: Array, gram_inverse: Inverse, seed: int, wants_guide: bool
+) -> tuple[Array, Inverse | None]:
+    """A point near the optimum, and perhaps a guide to the curvature there."""
+    if objective.rows.blocks[0].family.restarts:
+        return best_of_restarts(objective, start, gram_inverse.root, seed), None
+    if objective.sample is objective.rows:
+        return settle_in_turn(objective, start), None
+    near, guide = fit_subsample(objective, start)
+    guide = guide if wants_guide else None
+    # Where the support moves with the parameters, the subsample's optimum may rule out some other row.
+    return (near, guide) if np.isfinite(objective.sums(near, guide is None).nll) else (start, None)
+
+
 def _settle(
     objective: Objective, start: Array, gram: Curvature, guide: Inverse | None
 ) -> tuple[Optimum, Boundary | None, list[float]]:
     """Minimise, then hold any coefficients that run away."""
-    result: Result = minimize(objective, start, objective.tolerance, guide=guide)
+    lazy = objective.sample is not objective.rows and hessian_is_costly(objective.rows)
+    result = minimize(objective, start, objective.tolerance, guide=guide, lazy=lazy)
     if result.outcome == "failed":
         raise ConvergenceError(
             f"The fit found no optimum in {len(result.history)} steps. The likelihood may be highest at the edge of "
-            "what a link allows. Try the default links, fewer terms, or a prior: method='additive(prior_sd=auto)'."
+            "what the family or a link allows. Try the default links, fewer terms, or another family."
         )
-    boundary, inverse = find_boundary(objective, result), result.inverse
-    if boundary:
-        assert result.point.curvature is not None
+    if boundary := find_boundary(objective, result):
         widths = [at.stop - at.start for at in objective.rows.layout.places]
         scales = np.sqrt(gram.diagonal()) / np.repeat(objective.units, widths)
         objective.free = objective.free & ~held_coefficients(boundary, scales)
-        inverse = result.point.curvature.inverse(objective.free)
-    return Optimum(objective, result.x, inverse, result.point.x), boundary, result.history
+    if objective.rows.rounding:
+        return _optimum_at(objective, _sharpen(objective, result.x)), boundary, result.history
+    optimum = (
+        _optimum_at(objective, result.point.x)
+        if boundary
+        else Optimum(objective, result.x, result.inverse, result.point.x)
+    )
+    return optimum, boundary, result.history
+
+
+def _optimum_at(objective: Objective, x: Array) -> Optimum:
+    curvature = objective.at(x, True).curvature
+    assert curvature is not None
+    return Optimum(objective, x, curvature.inverse(objective.free), x)
+
+
+def _sharpen(objective: Objective, x: Array) -> Array:
+    """Follow the optimum as a kink's rounding shrinks to nothing."""
+    tolerance = Tolerance(objective.tolerance.negligible, reach=np.inf, misjudged=0)
+    for rounding in (*(_FIRST_ROUNDING / 8 ** np.arange(1, 10)), 0.0):
+        objective.rows.rounding = objective.sample.rounding = float(rounding)
+        objective.latest.clear()
+        if rounding:
+            x = minimize(objective, x, tolerance._replace(negligible=1e3 * tolerance.negligible), most_steps=50).point.x
+    return x
 
 
 def _correct(estimate: Optimum, penalties: Penalties) -> tuple[Optimum, Restricted]:
@@ -139,9 +197,11 @@ def _correct(estimate: Optimum, penalties: Penalties) -> tuple[Optimum, Restrict
         return estimate, unchanged
     tilted = replace(objective, latest=list(objective.latest))
     restricted = restrict(tilted, estimate.evaluated, penalties, np.zeros(0))
-    curvature = tilted.at(restricted.x, True).curvature
-    assert curvature is not None
-    inverse = curvature.inverse(tilted.free)
-    if not restricted.settled or inverse.downhill is not None:
-        return estimate, unchanged
-    return Optimum(tilted, restricted.x, inverse, restricted.x), restricted
+    if not restricted.settled:  # One step is right to first order, and needs no line search over a kink.
+        step = -estimate.inverse.times(tilted.tilt) * ~layout.is_location
+        restricted.x = estimate.x + step / max(objective.reach(step), 1)
+    if np.isfinite(tilted.sums(restricted.x).nll):
+        posterior = _optimum_at(tilted, restricted.x)
+        if posterior.inverse.downhill is None:
+            return posterior, restricted
+    return estimate, unchanged

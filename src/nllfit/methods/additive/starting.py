@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nllfit.errors import ConvergenceError
-from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.likelihood import derivatives, pairs, walls_around
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.pieces import Coded
@@ -15,15 +15,20 @@ from nllfit.optimize.curvature import Inverse
 from nllfit.optimize.newton import Tolerance, minimize
 
 
-def constant_start(sample: Rows, gram_inverse: Inverse) -> tuple[Array, Array]:
-    """The coefficients that come closest to the family's starting values in every row, and those raw values."""
-    layout, family = sample.layout, sample.blocks[0].family
-    seen = Observed.joined([block.observed for block in sample.blocks])
-    anchors = np.array(family.raw(family.start(seen.y, seen.weights, **seen.given)), dtype=float)
+def constant_raw(sample: Rows) -> Array:
+    """The family's starting values, on their link scales."""
+    family, seen = sample.blocks[0].family, Observed.joined([block.observed for block in sample.blocks])
+    return np.array(family.raw(family.start(seen.y, seen.weights, **seen.given)), dtype=float)
+
+
+def constant_start(sample: Rows, gram_inverse: Inverse, raw: Array) -> Array:
+    """The coefficients that come closest to these raw values in every row."""
+    layout = sample.layout
     offsets = sample.total(lambda b: layout.raw(b.matrices, np.zeros(layout.size)) @ b.observed.weights)
-    targets = anchors - offsets / seen.weights.sum()
-    moments = sample.total(lambda b: layout.transposed_times(b.matrices, np.outer(targets, b.observed.weights)))
-    return gram_inverse.times(moments), anchors
+    targets = raw - offsets / sample.total(lambda block: block.observed.weights.sum())
+    return gram_inverse.times(
+        sample.total(lambda b: layout.transposed_times(b.matrices, np.outer(targets, b.observed.weights)))
+    )
 
 
 def measure_units(sample: Rows, start: Array) -> Array:
@@ -42,12 +47,44 @@ def measure_units(sample: Rows, start: Array) -> Array:
     return np.where([block.family.parameters[i].link.unitless for i in sample.layout.parameters], 1.0, units)
 
 
+def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int) -> Array:
+    """The best of several optima on the subsample. `root` is a square root of the inverse of its Gram matrix."""
+    sample, layout = objective.sample, objective.sample.layout
+    family, seen = sample.blocks[0].family, Observed.joined([block.observed for block in sample.blocks])
+    on_sample, rng = replace(objective, rows=sample, latest=[]), np.random.default_rng(seed)
+    starts = [start, settle_in_turn(on_sample, start)]
+    for _ in range(family.restarts):
+        jump = root @ rng.standard_normal(root.shape[1]) * layout.is_location
+        for at, unit in zip(layout.places[: layout.locations], objective.units, strict=False):
+            jump[at] *= unit * np.sqrt(seen.weights.sum() / max(at.stop - at.start, 1))
+        starts.append(start + jump)
+    rough = Tolerance(
+        1e6 * objective.tolerance.negligible, reach=0.02, misjudged=1e-3 * len(objective.rows) / len(sample)
+    )
+
+    def search() -> tuple[bool, float, Array]:
+        results = [minimize(on_sample, x, rough, most_steps=60).point for x in starts]
+        points = [(on_sample.sums(p.x, False).wall > 1e-2, p.value, p.x) for p in results if np.isfinite(p.value)]
+        return min(points, key=lambda point: point[:2])
+
+    collapsed, _, best = search()
+    if collapsed and (leeway := family.least_leeway(seen.y, seen.weights)):
+        sample.walls = objective.rows.walls = walls_around(family, constant_raw(sample), leeway)
+        on_sample.latest.clear()
+        _, _, best = search()
+    averages = sample.total(lambda block: layout.raw(block.matrices, best) @ block.observed.weights)
+    relabelled = np.zeros(layout.size)
+    for new, old in zip(*np.nonzero(matrix := family.relabelling(averages)), strict=True):
+        relabelled[layout.places[new]] += matrix[new, old] * best[layout.places[old]]
+    return relabelled
+
+
 def settle_in_turn(objective: Objective, start: Array) -> Array:
     """Fit the location with the rest held, then the rest. Far from the optimum, a joint step is a poor one."""
     is_location = objective.rows.layout.is_location
     if not (objective.free & ~is_location).any():
         return start
-    rough = Tolerance(objective.tolerance.negligible, reach=0.1, decrement=np.inf)
+    rough = Tolerance(objective.tolerance.negligible, reach=0.1, misjudged=np.inf)
     for chosen, steps in ((is_location, 3), (~is_location, 8)):
         start = minimize(replace(objective, free=objective.free & chosen), start, rough, most_steps=steps).point.x
     return start
@@ -64,9 +101,12 @@ def fit_subsample(objective: Objective, start: Array) -> tuple[Array, Inverse | 
     assert curvature is not None
     pull = np.abs(curvature.diagonal()) / np.maximum(_rows_in_columns(sample), 1) / 2
     held = replace(on_sample, precision=objective.precision + pull, tilt=-pull * start)
-    rough = Tolerance(objective.tolerance.negligible, reach=0.3, decrement=rows_per_draw * objective.free.sum())
+    rough = Tolerance(objective.tolerance.negligible, reach=0.3, misjudged=0.1 * rows_per_draw * objective.free.sum())
     result = minimize(held, start, rough, most_steps=25)
-    return result.x, result.inverse if result.outcome == "converged" and _hessian_is_costly(sample) else None
+    # A level's few rows in the sample say little about its curvature.
+    has_factors = any(isinstance(piece, Coded) for matrix in sample.blocks[0].matrices for piece in matrix.pieces)
+    is_useful = result.outcome == "converged" and hessian_is_costly(sample) and not has_factors
+    return result.x, result.inverse if is_useful else None
 
 
 def _rows_in_columns(sample: Rows) -> Array:
@@ -80,7 +120,7 @@ def _rows_in_columns(sample: Rows) -> Array:
     return counts
 
 
-def _hessian_is_costly(sample: Rows) -> bool:
+def hessian_is_costly(sample: Rows) -> bool:
     """Whether a pass with a Hessian costs several without. A factor weighs about as much as six dense columns."""
     pieces = [piece for index in sample.layout.parameters for piece in sample.blocks[0].matrices[index].pieces]
     return sum(6 if isinstance(piece, Coded) else piece.width for piece in pieces) > 30

@@ -33,8 +33,9 @@ class Sums(NamedTuple):
 class Rows:
     blocks: list[Block]
     layout: Layout
-    anchors: Array | None = None
-    """The raw values that walls are measured from."""
+    walls: Array | None = None
+    rounding: float = 0.0
+    passes: int = 0
 
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
@@ -50,7 +51,7 @@ class Rows:
             for block in share:
                 raw = layout.raw(block.matrices, coefficients)
                 nll, gradient, hessian, wall = derivatives(
-                    block.family, raw, block.terms, self.anchors if walls else None
+                    block.family, raw, block.terms, self.walls if walls else None, self.rounding
                 )
                 totals[:2] += nll.sum(), wall
                 totals[2:] += layout.transposed_times(block.matrices, gradient)
@@ -60,7 +61,8 @@ class Rows:
 
         shares = map_shares(add_up, self.blocks)
         totals = sum(totals for totals, _ in shares)
-        report(f"{len(self):,} rows, NLL kernel {totals[0]:,.3f}")  # type: ignore[index]
+        self.passes += 1
+        report(f"pass {self.passes} over {len(self):,} rows")
         curvature = self._assemble([products for _, products in shares]) if with_curvature else None
         finite = np.isfinite(totals).all() and (curvature is None or np.isfinite(curvature.core).all())
         return Sums(totals[0] if finite else np.inf, totals[2:], curvature, totals[1])  # type: ignore[index]

@@ -1,0 +1,26 @@
+"""The `nllfit` command. Heavy imports wait inside each command, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from nllfit.cli import judging, modelling
+from nllfit.errors import ConvergenceError, InputError
+
+app = typer.Typer(
+    help="Predict the whole distribution of a quantity from a table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (modelling.fit, modelling.predict, judging.score, judging.compare, modelling.families):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, ConvergenceError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,47 @@
+"""The Laplace distribution, whose fit is a median regression."""
+
+import numpy as np
+
+from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.links import IDENTITY, LOG
+from nllfit.families.maths import LOG_2, Array, kink, log, where
+from nllfit.families.special import Tails, from_one_tail
+from nllfit.families.support import POSITIVE, REAL
+
+
+class Laplace(Family):
+    """Median mu and mean absolute deviation sigma. The density is exp(-|y - mu| / sigma) / (2 sigma)."""
+
+    name = "laplace"
+    support = REAL
+    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE))
+    elsewhere = "VGAM `laplace`; SciPy `laplace(mu, sigma)`"
+
+    def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
+        return -kink((y - mu) / sigma) - log(sigma) - LOG_2
+
+    def log_tails(self, y: Array, mu: Array, sigma: Array) -> Tails:
+        z = (y - mu) / sigma
+        return from_one_tail(where(z < 0, z, -z) - LOG_2, z < 0)
+
+    def start(self, y: Array, weights: Array) -> Params:
+        median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
+        return {"mu": median, "sigma": np.average(np.abs(y - median), weights=weights) or moments(y, weights)[1]}
+
+    def mean(self, mu: Array, sigma: Array) -> Array:
+        return mu
+
+    mode = mean
+
+    def variance(self, mu: Array, sigma: Array) -> Array:
+        return 2 * sigma**2
+
+    def quantile(self, q: Array, mu: Array, sigma: Array) -> Array:
+        return mu + sigma * np.where(q < 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
+
+    def crps(self, y: Array, mu: Array, sigma: Array) -> Array:
+        distance = np.abs(y - mu) / sigma
+        return sigma * (distance + np.exp(-distance) - 0.75)
+
+    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+        return rng.laplace(mu, sigma)

@@ -1,0 +1,5 @@
+from nllfit.methods.base import Method
+
+
+class Function(Method):
+    name = "function"

@@ -1,0 +1,5 @@
+from nllfit.methods.base import Method
+
+
+class Network(Method):
+    name = "network"
