@@ -18,7 +18,7 @@ class Laplace(Family):
     elsewhere = "VGAM `laplace`; SciPy `laplace(mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
-        return -kink((y - mu) / sigma) - log(sigma) - LOG_2
+        return -kink(y - mu, sigma) - log(sigma) - LOG_2
 
     def log_tails(self, y: Array, mu: Array, sigma: Array) -> Tails:
         z = (y - mu) / sigma

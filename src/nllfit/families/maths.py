@@ -124,16 +124,18 @@ rounding: ContextVar[Array] = ContextVar("rounding", default=0.0)
 """The width over which `kink` is rounded off. A fit sets it while it traces a density."""
 
 
-def kink(z: Array) -> Array:
-    """|z|, for a density exp(-|z|), in a form that Newton's method can use.
+def kink(residual: Array, scale: Array) -> Array:
+    """|z| for z = residual / scale and a density exp(-|z|), in a form that Newton's method can use.
 
-    A fit rounds it off to √(z² + width²), and shrinks the width towards 0. At 0 the second derivative is taken to be 1,
-    the expected value of the spike that it really is, which makes the Hessian the expected information.
+    A fit rounds it off to √(z² + width²), and shrinks the width towards 0. At 0 the second derivative in the residual
+    is a spike, and its expected value of 1 / scale² stands in for it, so that the Hessian gives standard errors.
     """
-    width = rounding.get()
+    z, width = residual / scale, rounding.get()
     if not is_jax(z):
         return np.hypot(z, width)
-    still = z - importlib.import_module("jax.lax").stop_gradient(z)
+    from jax.lax import stop_gradient
+
+    still = (residual - stop_gradient(residual)) / stop_gradient(plain(scale))
     return where(width > 0, sqrt(z**2 + where(width > 0, width, 1.0) ** 2), absolute(z) + still**2 / 2)
 
 
