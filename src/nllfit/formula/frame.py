@@ -22,6 +22,8 @@ class Variable:
 
     code: str
     kind: Literal["numbers", "labels", "limit"] = "numbers"
+    optional: bool = False
+    """Whether a row that lacks it is kept, with NaN or the code -1."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -90,19 +92,19 @@ def read_frame(table: Table, variables: Iterable[Variable], weights: str | Numbe
     frame = Frame(table, {variable: values for variable, (values, _) in zip(wanted, read, strict=True)})
     suspects = {variable: rows for variable, (_, rows) in zip(wanted, read, strict=True) if rows is not None}
 
-    gaps = {name: _gaps(table, name) for variable in suspects for name in variable.columns}
+    gaps = {name: _gaps(table, name) for variable in suspects if not variable.optional for name in variable.columns}
     if weights is not None:
         frame.frequencies = _frequencies(table, weights)
         gaps[weights if isinstance(weights, str) else "weights"] = np.isnan(frame.frequencies)
-    if not gaps:
+    if not gaps and not suspects:
         return frame
-    dropped = np.logical_or.reduce(list(gaps.values()))
+    dropped = np.logical_or.reduce([np.zeros(table.n_rows, bool), *gaps.values()])
     frame.missing, frame.incomplete = +Counter({name: int(gap.sum()) for name, gap in gaps.items()}), int(dropped.sum())
     if frame.frequencies is not None:
         dropped = dropped | (frame.frequencies == 0)
     for variable, rows in suspects.items():
-        if (rows & ~dropped).any():
-            raise _not_finite(variable, table, int((rows & ~dropped).argmax()))
+        if (faulty := rows & ~(dropped | _any_gaps(table, variable) if variable.optional else dropped)).any():
+            raise _not_finite(variable, table, int(faulty.argmax()))
     if dropped.any():
         kept = frame.kept = np.flatnonzero(~dropped)
         frame.values = {variable: values[kept] for variable, values in frame.values.items()}
@@ -123,7 +125,8 @@ def _read(variable: Variable, table: Table) -> tuple[Any, NDArray[np.bool_] | No
     if name is None:
         if not variable.columns and bad.any():
             raise InputError(f"{variable.code!r} is not a finite number.")
-        bad = np.logical_or.reduce([bad, *(_gaps(table, column) for column in variable.columns)])
+        values = np.where(gaps := _any_gaps(table, variable), np.nan, values)
+        bad |= gaps
     return to_labels(values) if variable.kind == "labels" else values, bad if bad.any() else None
 
 
@@ -135,6 +138,10 @@ def _row_sums(values: Numbers) -> NDArray[np.float64]:
     if sparse.issparse(values):
         return values @ ones
     return np.concatenate(map_threads(lambda first: values[first : first + 8192] @ ones, range(0, rows or 1, 8192)))
+
+
+def _any_gaps(table: Table, variable: Variable) -> NDArray[np.bool_]:
+    return np.logical_or.reduce([np.zeros(table.n_rows, bool), *(_gaps(table, name) for name in variable.columns)])
 
 
 def _gaps(table: Table, name: str) -> NDArray[np.bool_]:

@@ -127,14 +127,9 @@ def learn_levels(frames: Iterable[Frame], variable: Variable) -> list[Level]:
     declared = True
     for frame in frames:
         labels: Labels = frame[variable]
-        # Levels come from the rows themselves, so all occur unless they were declared or rows were left out.
-        counts = (
-            np.bincount(labels.codes, minlength=len(labels.levels))
-            if labels.declared or frame.kept is not None
-            else None
-        )
-        for code, level in enumerate(labels.levels):
-            occurs[level] = occurs.get(level, False) or counts is None or counts[code] > 0
+        counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1)[1:]
+        for level, count in zip(labels.levels, counts.tolist(), strict=True):
+            occurs[level] = occurs.get(level, False) or count > 0
         declared &= labels.declared
     levels = list({str(level): level for level, present in occurs.items() if present}.values())
     return levels if declared else sort_levels(levels)

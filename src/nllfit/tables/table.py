@@ -1,9 +1,10 @@
 """A block of rows with named columns, which knows where it came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from nllfit.errors import InputError, unknown
@@ -35,6 +36,14 @@ class Table:
         if self.file:
             return f"data row {number:,} of {self.file}"
         return f"row {number:,} (index {number - 1 if self.index is None else self.index[row]})"
+
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        """Some of the rows. Messages still name them as they stand in the whole table."""
+        return _View(self, np.asarray(rows), {})
+
+    def with_columns(self, columns: Mapping[str, Any]) -> "Table":
+        """The table with these arrays added, or in place of the columns with their names."""
+        return _View(self, None, columns)
 
     def column(self, name: str) -> Any:
         """The column as it came."""
@@ -78,3 +87,39 @@ class Table:
                 f"Correct that value or leave it empty. If the column names groups, use it as C({name})."
             )
         return np.array([*(float(v) if is_number(v) else np.nan for v in labels.levels), np.nan])[labels.codes]
+
+
+class _View(Table):
+    """It leaves the reading of each column to the whole table, so that a fold sees the same types and levels."""
+
+    def __init__(self, whole: Table, rows: NDArray[np.intp] | None, own: Mapping[str, Any]) -> None:
+        names = [*whole.names, *(name for name in own if name not in whole.names)]
+        index = whole.index if rows is None or whole.index is None else whole.index[rows]
+        count = whole.n_rows if rows is None else len(rows)
+        super().__init__(
+            names, lambda position: self._take_column(names[position]), count, index=index, file=whole.file
+        )
+        self._whole, self._rows, self._own = whole, rows, own
+
+    def _take_column(self, name: str) -> Any:
+        if name in self._own:
+            return self._own[name]
+        column = self._whole.column(name)
+        return self._chosen(
+            sparse.csr_array(column) if sparse.issparse(column) else getattr(column, "iloc", column), column
+        )
+
+    def _chosen(self, indexable: Any, whole: Any = None) -> Any:
+        return (indexable if whole is None else whole) if self._rows is None else indexable[self._rows]
+
+    def place(self, row: int) -> str:
+        return self._whole.place(row if self._rows is None else int(self._rows[row]))
+
+    def is_factor(self, name: str) -> bool:
+        return super().is_factor(name) if name in self._own else self._whole.is_factor(name)
+
+    def labels(self, name: str) -> Labels:
+        return super().labels(name) if name in self._own else self._chosen(self._whole.labels(name))
+
+    def numbers(self, name: str) -> Numbers:
+        return super().numbers(name) if name in self._own else self._chosen(self._whole.numbers(name))
