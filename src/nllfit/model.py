@@ -91,6 +91,11 @@ class Model:
         return self._estimates("smooths")
 
     @property
+    def group_effects(self) -> pd.DataFrame:
+        """The `estimate` and `std_error` of each level of each random intercept."""
+        return self._estimates("group_effects")
+
+    @property
     def values(self) -> dict[str, Any]:
         """A function's fitted values, or a Gaussian process's hyperparameters, by name."""
         return {name: np.array(value)[()] for name, value in self.record.fit.values.items()}
@@ -169,7 +174,7 @@ class Model:
         if name not in self.record.fit.tables:
             raise AttributeError(f"This model has no {name}.")
         table = self.record.fit.tables[name]
-        # With levels in their order of appearance the index counts as sorted, so pandas looks rows up without a warning.
+        # With levels in order of appearance the index counts as sorted, so pandas looks rows up without a warning.
         codes, levels = zip(
             *(pd.factorize(pd.Index(part, dtype=object)) for part in (table.parameters, table.terms)), strict=True
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nllfit.formula.pieces import Array, Coded, Dense, Piece, stacked
+from nllfit.formula.pieces import Array, Coded, Dense, Piece, cross, for_products, stacked
 
 _SMALL = 60_000
 """Up to this many numbers, one dense array is quicker than any cleverness."""
@@ -40,6 +40,13 @@ class Matrix:
             sums[columns] = piece.transposed_times(vector)
         return sums
 
+    def cross(self, weights: Array, other: Piece) -> Array:
+        """Xᵀ diag(weights) times another piece's columns."""
+        sums = np.empty((self.width, other.width))
+        for piece, columns in zip(self.pieces, self.columns, strict=True):
+            sums[columns] = cross(for_products(piece), weights, other)
+        return sums
+
     def squares_times(self, values: Array) -> Array:
         """(X ∘ X) v, for values that are 0 outside the columns of factors."""
         total = np.zeros(self.n_rows)
@@ -47,6 +54,10 @@ class Matrix:
             if isinstance(piece, Coded) and values[columns].any():
                 total += piece.scaled(piece.times(values[columns]))
         return total
+
+    def factors(self) -> dict[int, Coded]:
+        """The pieces that are factors, by position."""
+        return {j: piece for j, piece in enumerate(self.pieces) if isinstance(piece, Coded)}
 
     def dense(self, wanted: Array) -> Array:
         """Some columns, written out."""

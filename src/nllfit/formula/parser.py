@@ -73,7 +73,7 @@ class Formula:
         return list(dict.fromkeys([*self.response.columns, *named, *_offset_columns(sides)]))
 
     def sides(self, parameters: Sequence[str], available: Sequence[str], reserved: Collection[str]) -> dict[str, Side]:
-        """The sides by parameter. `.` stands for the available columns that are neither reserved nor put to other use."""
+        """The sides by parameter. `.` stands for the available columns that are not reserved or otherwise used."""
         for name in self.rights.keys() - {"", *parameters[1:]}:
             if name == parameters[0]:
                 raise InputError(f"The first formula already describes {name}. Put its terms there.")

@@ -77,7 +77,7 @@ class Sparse:
     """A sparse matrix, or its product with a small `transform`: a spline touches few of its pieces in each row."""
 
     matrix: Array
-    transform: Array | None = None
+    transform: Array = None
     is_cubic: bool = False
     """Whether each row holds four entries, which start at a column that is a multiple of 4."""
 
@@ -98,8 +98,7 @@ class Sparse:
         return self.matrix @ (coefficients if self.transform is None else self.transform @ coefficients)
 
     def transposed_times(self, vector: Array) -> Array:
-        sums = _transposed(self.matrix) @ vector
-        return sums if self.transform is None else self.transform.T @ sums
+        return _to_columns(self, _transposed(self.matrix) @ vector)
 
     def dense(self) -> Array:
         return self.matrix.toarray() if self.transform is None else self.matrix @ self.transform
@@ -169,13 +168,16 @@ def cross(left: Piece, weights: Array, right: Piece) -> Array:
     assert not isinstance(left, Dense)
     weighted = _transposed(left.weighted(weights))
     if isinstance(right, Dense):
-        sums = weighted @ right.values
-    else:
-        sums = (
-            weighted @ (right.matrix if isinstance(right, Sparse) else right.weighted(np.ones(len(weights))))
-        ).toarray()
-        sums = sums[:, : right.width] if getattr(right, "transform", None) is None else sums @ right.transform
-    return sums[: left.width] if getattr(left, "transform", None) is None else left.transform.T @ sums
+        return _to_columns(left, weighted @ right.values)
+    sums = weighted @ (right.matrix if isinstance(right, Sparse) else right.weighted(np.ones(len(weights))))
+    return _to_columns(left, _to_columns(right, sums.toarray().T).T)
+
+
+def _to_columns(piece: Coded | Sparse, sums: Array) -> Array:
+    """From sums over the columns of `piece.weighted` to sums over the piece's own."""
+    return (
+        piece.transform.T @ sums if isinstance(piece, Sparse) and piece.transform is not None else sums[: piece.width]
+    )
 
 
 def _cubic_cross(left: Sparse, weights: Array, right: Sparse) -> Array:

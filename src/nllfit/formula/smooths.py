@@ -34,7 +34,8 @@ class Smooth:
 
     @property
     def variables(self) -> list[Variable]:
-        return [*self.inputs, *([] if self.by is None else [getattr(self.by, "variable", self.by)])]
+        by = self.by.variable if isinstance(self.by, Factor) else self.by
+        return [*self.inputs, by] if by else list(self.inputs)
 
     @property
     def width(self) -> int:

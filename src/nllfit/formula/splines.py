@@ -67,8 +67,8 @@ def place_knots(values: Array, count: int) -> Array:
 def make_spline(knots: Array, period: float | None = None) -> Spline:
     """The natural, or periodic, cubic splines on these knots, ordered from the smoothest to the roughest.
 
-    A spline is fixed by its second derivative at the knots, so the basis is built by integrating those twice. It is then
-    rotated until it is orthonormal over the knots' intervals and the penalty ∫ f″² is diagonal (Demmler and Reinsch).
+    A spline is fixed by its second derivative at the knots, so the basis is built by integrating those twice. It is
+    then rotated until it is orthonormal over the intervals and the penalty ∫ f″² is diagonal (Demmler and Reinsch).
     """
     gaps = np.diff(knots) / np.median(np.diff(knots))
     if period:
@@ -77,7 +77,7 @@ def make_spline(knots: Array, period: float | None = None) -> Spline:
     else:
         curvatures = np.eye(len(knots))[:, 1:-1]
     left, right = curvatures[:-1], curvatures[1:]
-    # Where knots are far more or less dense than is typical, as under a skewed input, curvature is judged on their scale.
+    # Where knots are unusually dense or sparse, as under a skewed input, curvature is judged on their own scale.
     lengths = (gaps * (gaps / np.clip(gaps, 0.7, 3)) ** 3)[:, None]
     penalty = (left.T @ (lengths * (2 * left + right)) + right.T @ (lengths * (left + 2 * right))) / 6
 

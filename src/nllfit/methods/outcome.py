@@ -174,9 +174,9 @@ class _Reader:
         self.require(first <= last, "between_lower", "it cannot be above the interval's upper end")
         self.require_support(first, "between_lower", exempt=first < last)
         lower, upper = self.event(first, last)
-        ends = np.where(np.isfinite(first), first, last), np.where(np.isfinite(last), last, first)
         with np.errstate(invalid="ignore"):
-            return self.censor((ends[0] + ends[1]) / 2, lower, upper, first < last, "between_upper")
+            middle = np.select([np.isinf(first), np.isinf(last)], [last, first], (first + last) / 2)
+        return self.censor(middle, lower, upper, first < last, "between_upper")
 
     def censor(self, y: Array, lower: Array, upper: Array, hidden: Array, role: str) -> tuple[Array, Range]:
         support = self.family.support

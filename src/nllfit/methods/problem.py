@@ -57,6 +57,6 @@ class Problem:
         if self.weights is not None and has_dispersion and any(np.any(frame.weights % 1) for frame in frames):
             self.warnings.append(
                 "Some weights are fractions, but weights here are frequencies: a weight of 2 is the row twice. "
-                f"If they should divide the variance, as in R and glum, write {self.formula.response.name} | mean_of(w)."
+                f"If they divide the variance, as in R and glum, write {self.formula.response.name} | mean_of(w)."
             )
         return frames

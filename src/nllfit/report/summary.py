@@ -34,8 +34,7 @@ def facts(record: Record) -> dict[str, str]:
     """The summary's opening lines, by heading."""
     links = ", ".join(f"{parameter.name}: {parameter.link.name}" for parameter in record.family.parameters)
     total = f", with weights totalling {record.total_weight:,.10g}" * (record.total_weight != record.n_rows)
-    scores = criteria(record)
-    fit = f"log-likelihood {scores['loglik']:.2f}, edf {scores['edf']:.4g}, AIC {scores['aic']:.2f}, BIC {scores['bic']:.2f}"
+    fit = "log-likelihood {loglik:.2f}, edf {edf:.4g}, AIC {aic:.2f}, BIC {bic:.2f}".format(**criteria(record))
     evidence = "" if record.fit.log_evidence is None else f", log evidence {record.fit.log_evidence:.2f}"
     return {
         "Formula": record.formula,
@@ -57,9 +56,13 @@ def remarks(record: Record) -> Iterator[str]:
     yield from record.fit.notes
 
 
+def is_shown(title: str, table: Estimates) -> bool:
+    return bool(table.terms) and title != "group_effects"
+
+
 def summarise(record: Record, with_warnings: bool = True) -> Text:
     sections = ["\n".join(f"{heading:<9}{printable(text)}" for heading, text in facts(record).items())]
-    sections += [_table(title, table) for title, table in record.fit.tables.items() if table.terms]
+    sections += [_table(title, table) for title, table in record.fit.tables.items() if is_shown(title, table)]
     closing = [*remarks(record), *(f"Warning: {warning}" for warning in record.warnings if with_warnings)]
     sections.append("\n".join(textwrap.fill(printable(remark), _WIDTH) for remark in closing))
     return Text("\n\n".join(filter(None, sections)))

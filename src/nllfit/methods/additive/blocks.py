@@ -10,7 +10,7 @@ from nllfit.families.likelihood import BLOCK_ROWS, Term, pack
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.matrix import Matrix
-from nllfit.formula.pieces import Coded, Dense
+from nllfit.formula.pieces import Dense
 from nllfit.methods.additive.layout import Layout
 from nllfit.parallel import thread_count
 
@@ -23,7 +23,7 @@ class Block:
     matrices: list[Matrix]
     """One for each parameter."""
     observed: Observed
-    clusters: Array | None = None
+    clusters: Array = None
 
     def __getitem__(self, rows: Array) -> "Block":
         clusters = None if self.clusters is None else self.clusters[rows]
@@ -68,7 +68,7 @@ def subsample(wholes: list[Block], layout: Layout, is_free: Array, seed: int) ->
         count = int(np.ceil(share * len(whole)))
         rows = np.unique(((np.arange(count) + rng.random(count)) * (len(whole) / count)).astype(np.intp))
         stands_for = np.full(len(rows), len(whole) / len(rows))
-        chances = [table.take(whole.matrices[i].pieces[j].codes) for (i, j), table in level_chances.items()]  # type: ignore[union-attr]
+        chances = [table.take(whole.matrices[i].factors()[j].codes) for (i, j), table in level_chances.items()]
         chances += [event_chance * (whole.observed.y != usual)] if event_chance else []
         if chances:
             chance = reduce(np.maximum, chances)
@@ -87,14 +87,19 @@ def subsample(wholes: list[Block], layout: Layout, is_free: Array, seed: int) ->
 def _rare_level_chances(
     wholes: list[Block], layout: Layout, is_free: Array, share: float
 ) -> dict[tuple[int, int], Array]:
-    """For each unpenalised factor with rare levels, the chance of drawing a row of each such level, and 0 for the rest."""
+    """For each unpenalised factor with rare levels, the chance of drawing a row of each, and 0 for common levels."""
     chances = {}
     for i, matrix in enumerate(wholes[0].matrices):
         unpenalised = is_free[layout.places[layout.parameters.index(i)]]
-        for j, piece in enumerate(matrix.pieces):
-            if isinstance(piece, Coded) and unpenalised[matrix.columns[j]].any():
-                counts = sum(np.bincount(w.matrices[i].pieces[j].codes, minlength=piece.width + 1) for w in wholes)  # type: ignore[union-attr]
-                needed = np.minimum(_RARE_LEVEL_ROWS / np.maximum(counts, 1), 1) * (counts > 0)
-                if (needed > share).any():
-                    chances[i, j] = np.where(needed > share, needed, 0)
+        for j in (j for j in matrix.factors() if unpenalised[matrix.columns[j]].any()):
+            counts = level_counts(wholes, i, j)
+            needed = np.minimum(_RARE_LEVEL_ROWS / np.maximum(counts, 1), 1) * (counts > 0)
+            if (needed > share).any():
+                chances[i, j] = np.where(needed > share, needed, 0)
     return chances
+
+
+def level_counts(blocks: list[Block], parameter: int, piece: int) -> Array:
+    """The rows in each column of a factor, and last those in none."""
+    factors = [block.matrices[parameter].factors()[piece] for block in blocks]
+    return np.sum([np.bincount(factor.codes, minlength=factor.width + 1) for factor in factors], axis=0)

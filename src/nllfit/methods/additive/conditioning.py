@@ -95,17 +95,19 @@ def _pivots(gram: Array, squares: Array) -> Array:
     return pivots
 
 
+def _triangle(matrix: Array) -> Array:
+    return np.linalg.qr(matrix, mode="r")
+
+
 def _by_qr(rows: Rows, parameter: int, columns: Array, norms: Array, centre: bool) -> tuple[Array, list[Whitening]]:
     first = rows.blocks[0].matrices[parameter]
     # Taking away a value that the column really holds is exact, however far off the column's origin is.
     origin = np.sort(first[:255].dense(columns), axis=0)[min(first.n_rows, 255) // 2] * (centre and columns > 0)
 
     def triangle(block: Block) -> Array:
-        return np.linalg.qr(
-            (block.matrices[parameter].dense(columns) - origin) * np.sqrt(block.observed.weights)[:, None], "r"
-        )
+        return _triangle((block.matrices[parameter].dense(columns) - origin) * np.sqrt(block.observed.weights)[:, None])
 
-    factor = reduce(lambda top, bottom: np.linalg.qr(np.vstack([top, bottom]), "r"), map_threads(triangle, rows.blocks))
+    factor = reduce(lambda top, bottom: _triangle(np.vstack([top, bottom])), map_threads(triangle, rows.blocks))
     dropped, basis = np.zeros(len(columns), bool), np.zeros((len(factor), 0))
     for j, rest in enumerate(factor.T):
         for _ in range(2):  # Gram-Schmidt is exact when done twice.
@@ -117,14 +119,13 @@ def _by_qr(rows: Rows, parameter: int, columns: Array, norms: Array, centre: boo
     if (left / norms[~dropped]).min() ** 2 > SOUND_PIVOT:
         return dropped, []
     # Whitening the dense columns alone usually does it, and keeps factors coded.
-    for replaced in (_columns_of_dense_pieces(first), None):
-        if replaced is None:
-            replaced = np.sort(np.concatenate([held for held in first.columns if np.isin(held, columns).any()]))
+    all_pieces = np.sort(np.concatenate([held for held in first.columns if np.isin(held, columns).any()]))
+    for replaced in (_columns_of_dense_pieces(first), all_pieces):
         mixed = np.isin(columns, replaced) & ~dropped
-        inverse = solve_triangular(np.linalg.qr(factor[:, mixed], "r"), np.eye(mixed.sum()))
+        inverse = solve_triangular(_triangle(factor[:, mixed]), np.eye(mixed.sum()))
         whitened = factor / norms
         whitened[:, mixed] = factor[:, mixed] @ inverse
-        if np.abs(np.linalg.qr(whitened[:, ~dropped], "r").diagonal()).min() ** 2 > 1e-8:
+        if np.abs(_triangle(whitened[:, ~dropped]).diagonal()).min() ** 2 > 1e-8:
             break
     within = np.searchsorted(replaced, columns[mixed])
     transform, shift = np.eye(len(replaced)), np.zeros(len(replaced))

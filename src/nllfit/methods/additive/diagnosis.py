@@ -1,16 +1,23 @@
 """What the user should be told about an additive fit."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from nllfit.errors import listed
+from nllfit.families.likelihood import derivatives
 from nllfit.families.maths import Array
+from nllfit.formula.frame import Frame
+from nllfit.formula.smooths import Smooth
 from nllfit.formula.terms import Product
 from nllfit.methods.additive.inference import Inference
 
+_JUDGED_ROWS = 16_000
 
-def diagnose(inference: Inference) -> Iterator[str]:
+
+def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
     # A smooth whose straight part is already in the formula loses nothing by it.
     for parameter, terms in _names(inference, inference.solution.aliased, Product).items():
         yield (
@@ -19,6 +26,15 @@ def diagnose(inference: Inference) -> Iterator[str]:
         )
     for parameter, terms in _names(inference, inference.runaway, object).items():
         yield _boundary(inference, parameter, listed(terms))
+    smooths = [(predictor, term) for predictor, term, _ in inference.terms() if isinstance(term, Smooth)]
+    scores = _scores(inference, frames[0]) if smooths else None
+    for predictor, term in smooths:
+        if scores and _is_too_stiff(term, frames[0], scores.rows, scores.lines[predictor], scores.weights):
+            sizes = [len(spline.roughness) for spline in term.splines]
+            yield (
+                f"In {inference.family.labels[predictor]}, {term.name} seems too small for its curve: the residuals "
+                f"still follow a pattern along it. Try k={2 * max(sizes)}."
+            )
 
 
 def _names(inference: Inference, chosen: Array, kind: type) -> dict[str, list[str]]:
@@ -48,4 +64,40 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
     return (
         f"{parameter} goes to its limit of {limit} along {terms}. {ending} "
         f"A simpler family or formula may fit as well, or a prior_sd for ({parameter!r}, term) can hold it back."
+    )
+
+
+class _Scores(NamedTuple):
+    rows: Array
+    lines: Array
+    weights: Array
+
+
+def _scores(inference: Inference, frame: Frame) -> _Scores:
+    """The gradients in a spread of the frame's rows. Many more rows would show up a misfit too slight to matter."""
+    estimate, layout = inference.solution.estimate, inference.layout
+    step, first, parts = max(frame.n_rows // _JUDGED_ROWS, 1), 0, []
+    for block in estimate.objective.rows.blocks:
+        if first < frame.n_rows:
+            rows = np.arange(0, len(block), step)
+            part = block if step == 1 else block[rows]
+            lines = derivatives(part.family, layout.raw(part.matrices, estimate.x), part.terms).gradient
+            parts.append((first + rows, lines, part.observed.weights))
+        first += len(block)
+    return _Scores(*(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)))
+
+
+def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array, weight: Array) -> bool:
+    """Whether the scores, summed in bins a few times finer than the knots, are too large to be noise."""
+    if (multiplier := smooth.multiplier(frame)) is not None:
+        score = score * multiplier[rows]
+    cells = np.zeros(len(rows), np.intp)
+    for variable, spline in zip(smooth.inputs, smooth.splines, strict=True):
+        x, parts = frame[variable][rows], 4 if len(smooth.inputs) == 1 else 2
+        place = np.interp(x % spline.period if spline.period else x, spline.knots, np.arange(len(spline.knots)))
+        cells = cells * parts * len(spline.knots) + np.round(parts * place).astype(np.intp)
+    sums, squares = np.bincount(cells, score), np.bincount(cells, score**2 / weight)
+    count = (squares > 0).sum()
+    return (
+        count > smooth.width + 1 and special.chdtrc(count, (sums[squares > 0] ** 2 / squares[squares > 0]).sum()) < 1e-4
     )

@@ -17,6 +17,8 @@ from nllfit.methods.additive.sums import Sums
 from nllfit.optimize.curvature import Inverse
 from nllfit.optimize.newton import line_search
 
+DIFFERENCE = 3e-5
+"""The step over which third derivatives are taken, in each predictor's units."""
 _TRUSTED = 4.0
 """How far a log penalty may move before the data are looked at again."""
 
@@ -48,7 +50,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
         sums = objective.sums(state.x)
         assert sums.curvature is not None
         if stale > patience:
-            _refresh_slope(objective, state, 3e-5 * objective.units * moving)
+            _refresh_slope(objective, state, DIFFERENCE * objective.units * moving)
             stale = 0.0
 
         gain = 0.0

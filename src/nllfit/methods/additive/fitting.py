@@ -45,16 +45,18 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
         penalties = make_penalties(family, designs, layout, prior_sd, wholes)
         solution = solve(wholes, layout, penalties, [side.intercept for side in sides], problem.seed)
         errors = (
-            sandwich(solution.estimate, problem.total_weight, clusters and len(clusters.levels)) if robust else None
+            sandwich(solution.estimate, problem.total_weight, len(clusters.levels) if clusters else None)
+            if robust
+            else None
         )
         inference = Inference(family, designs, layout, penalties, solution, errors)
-        problem.warnings += diagnose(inference)
+        problem.warnings += diagnose(inference, frames)
         constant = solution.estimate.objective.rows.total(
             lambda b: b.observed.weights @ b.observed.log_constants(family)
         )
-        tables = {"coefficients": inference.coefficients()} | (
-            {"smooths": s} if (s := inference.smooths()).terms else {}
-        )
+        tables = {"coefficients": inference.coefficients()}
+        if penalties.learned:
+            tables |= {"smooths": inference.smooths(), "group_effects": inference.group_effects()}
         return Fit(
             inference.predictor(),
             "boundary" if solution.boundary else "converged",

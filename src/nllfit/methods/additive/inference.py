@@ -10,8 +10,11 @@ from scipy import special
 from nllfit.families.base import Family
 from nllfit.families.maths import LOG_SQRT_2PI, Array
 from nllfit.formula.design import Design, Term
+from nllfit.formula.pieces import Dense
 from nllfit.formula.smooths import RandomIntercept
 from nllfit.formula.terms import Product
+from nllfit.methods.additive.blocks import Block
+from nllfit.methods.additive.evidence import DIFFERENCE
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.penalties import Penalties
 from nllfit.methods.additive.predictor import AdditivePredictor
@@ -20,6 +23,8 @@ from nllfit.methods.additive.solver import Solution
 from nllfit.methods.base import Estimates
 from nllfit.methods.predictor import t_quantile
 from nllfit.optimize.curvature import Inverse
+
+_MOST_TRACED = 100
 
 
 @dataclass
@@ -67,25 +72,41 @@ class Inference:
         return squares > 0.01 * self._in_users_units(self.solution.estimate.inverse).variances() + 1e-20 * squares.max()
 
     def _degrees(self, columns: Array) -> Array:
-        """Satterthwaite's degrees of freedom for some coefficients' standard errors."""
+        """Satterthwaite's degrees of freedom for some coefficients: 1 / (2 Var(log standard error))."""
         if self.robust:
             return np.full(len(columns), float(self.robust.degrees))
-        posterior, is_location = self.solution.posterior, self.layout.is_location
-        # The tilt over the location's degrees of freedom is the gradient of the average log standard error.
-        gradient = posterior.objective.tilt / max(self._location_edf, 1e-9)
-        log_error_variance = is_location[columns] * (gradient @ posterior.inverse.times(gradient))
-        variances = self.covariance.variances()[columns]
+        posterior, root = self.solution.posterior, self.covariance.root
+        is_location, variances = self.layout.is_location[columns], self.covariance.variances()[columns]
+        gradients = self._log_error_gradients(columns[is_location], variances[is_location])
+        doubt = np.zeros(len(columns))
+        doubt[is_location] = (gradients * posterior.inverse.times(gradients)).sum(axis=0)
         for prior, strength in zip(self.penalties.learned, np.exp(self.solution.restricted.log_strengths), strict=True):
-            if isinstance(prior.term, RandomIntercept):  # With few groups, their variance is itself in doubt.
-                root = self.covariance.root
-                shared = (
-                    (root[columns] @ ((root[prior.columns].T * strength) @ root[prior.columns])) * root[columns]
-                ).sum(axis=1)
-                kept = self.edf[prior.columns]
-                # What is left of the log error's dependence on the noise, once the groups have taken their share.
-                share = np.where(variances > 0, shared / variances, 0)
-                log_error_variance = log_error_variance * (1 - share) ** 2 + share**2 / (2 * max(kept.sum(), 1))
-        return np.maximum(0.5 / log_error_variance, 1)
+            if isinstance(prior.term, RandomIntercept):
+                # The share of a variance that comes from the groups is known only as well as their number allows.
+                groups = root[prior.columns]
+                share = np.nan_to_num(
+                    strength * (root[columns] @ (groups.T @ groups) * root[columns]).sum(1) / variances
+                )
+                doubt = doubt * (1 - share) ** 2 + share**2 / (2 * max(self.edf[prior.columns].sum(), 1))
+        return np.maximum(0.5 / doubt, 1)
+
+    def _log_error_gradients(self, columns: Array, variances: Array) -> Array:
+        """How the log standard errors of some location coefficients, one to a column, follow the other coefficients."""
+        posterior, layout = self.solution.posterior, self.layout
+        objective, is_varied = posterior.objective, any(design.width > 1 for design in self.designs[1:])
+        if not is_varied or layout.locations > 1 or len(columns) > _MOST_TRACED or self.is_penalised:
+            # Their average, which under a constant spread is also each one's own.
+            return objective.tilt[:, None] / max(self._location_edf, 1e-9)
+        influence = posterior.inverse.root[layout.places[0]] @ self.covariance.root[columns].T
+        steps = DIFFERENCE * objective.units * (np.arange(len(layout.places)) > 0)
+
+        def gradients(block: Block) -> Array:
+            sums, squares = np.zeros((layout.size, len(columns))), block.matrices[0].times(influence) ** 2
+            for j, third in objective.sample.third_derivatives(block, posterior.x, steps):
+                sums[layout.places[j]] = block.matrices[layout.parameters[j]].cross(third[0], Dense(squares))
+            return sums
+
+        return np.nan_to_num(objective.sample.total(gradients) / (2 * variances))
 
     @cached_property
     def _location_edf(self) -> float:
@@ -126,6 +147,16 @@ class Inference:
             if isinstance(prior.term, RandomIntercept):
                 variances[prior.predictor][prior.term.name] = float(np.exp(-log_strength))
         return variances
+
+    def group_effects(self) -> Estimates:
+        """Each level's effect, for every random intercept."""
+        random = [(predictor, term, at) for predictor, term, at in self.terms() if isinstance(term, RandomIntercept)]
+        columns = np.concatenate([np.zeros(0, np.intp), *(np.arange(at.start, at.stop) for _, _, at in random)])
+        return Estimates(
+            [self.family.labels[predictor] for predictor, term, _ in random for _ in term.levels],
+            [f"{term.name}[{level}]" for _, term, _ in random for level in term.levels],
+            {"estimate": self.solution.estimate.x[columns], "std_error": np.sqrt(self.covariance.variances()[columns])},
+        )
 
     def smooths(self) -> Estimates:
         """For each smooth, random intercept and learned prior: its degrees of freedom, their limit, and its spread."""

@@ -53,7 +53,7 @@ class Penalties:
         return [np.log(np.sort(ratio[ratio > 0])[::-1] if ratio.any() else np.ones(1)) for ratio in ratios]
 
     def first_strengths(self, information: Array, layout: Layout, n_rows: int) -> Array:
-        """The location starts supple, or a wiggly curve is taken for noise. The rest start stiff, or a scale collapses."""
+        """The location starts supple, lest a curve be taken for noise. The rest start stiff, lest a scale collapse."""
         strengths = []
         for prior, balance in zip(self.learned, self.balances(information), strict=True):
             if prior.predictor >= layout.locations:
@@ -129,7 +129,7 @@ def _variances(blocks: list[Block], index: int) -> Array:
     total = sum(block.observed.weights.sum() for block in blocks)
     means = sum(block.matrices[index].transposed_times(block.observed.weights / total) for block in blocks)
     variances = sum(_squares_about(block.matrices[index], block.observed.weights / total, means) for block in blocks)
-    return np.where(variances > 1e-24 * means**2, variances, 0)  # type: ignore[operator]
+    return np.where(variances > 1e-24 * means**2, variances, 0)
 
 
 def _squares_about(matrix: Matrix, weights: Array, means: Array) -> Array:

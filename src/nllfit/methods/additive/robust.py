@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from nllfit.errors import InputError
 from nllfit.families.likelihood import derivatives, pairs
 from nllfit.families.maths import Array
-from nllfit.formula.pieces import Coded, cross, for_products
+from nllfit.formula.pieces import Coded
 from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.solver import Optimum
 from nllfit.optimize.curvature import Inverse
@@ -39,11 +39,7 @@ def sandwich(optimum: Optimum, total_weight: float, cluster_count: int | None) -
         for block in share:
             present, codes = np.unique(block.clusters, return_inverse=True)
             for line, index, at in zip(scores(block), layout.parameters, layout.places, strict=True):
-                matrix = block.matrices[index]
-                for piece, columns in zip(matrix.pieces, matrix.columns, strict=True):
-                    sums[np.ix_(present, at.start + columns)] += cross(
-                        Coded(codes, len(present)), line, for_products(piece)
-                    )
+                sums[present, at] += block.matrices[index].cross(line, Coded(codes, len(present))).T
         return sums
 
     if cluster_count is None:

@@ -110,7 +110,7 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
 def _condition(
     rows: Rows, sample: Rows, penalties: Penalties, has_intercept: list[bool]
 ) -> tuple[Rows, Curvature, Array, list[Whitening]]:
-    """The sample to work with, its Gram matrix, the aliased coefficients, and the whitenings now applied to the blocks."""
+    """The sample to use, its Gram matrix, the aliased coefficients, and the whitenings now applied to the blocks."""
     gram, unpenalised = sample.gram(), penalties.unpenalised
     if gram.inverse(unpenalised).least_pivot > SOUND_PIVOT and gram.diagonal()[unpenalised].all():
         return sample, gram, np.zeros(rows.layout.size, bool), []  # Full rank in some rows is full rank in all.

@@ -9,6 +9,7 @@ from nllfit.families.likelihood import derivatives, pairs, walls_around
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.pieces import Coded
+from nllfit.methods.additive.blocks import level_counts
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.sums import Rows
 from nllfit.optimize.curvature import Inverse
@@ -104,7 +105,7 @@ def fit_subsample(objective: Objective, start: Array) -> tuple[Array, Inverse | 
     rough = Tolerance(objective.tolerance.negligible, reach=0.3, misjudged=0.1 * rows_per_draw * objective.free.sum())
     result = minimize(held, start, rough, most_steps=25)
     # A level's few rows in the sample say little about its curvature.
-    has_factors = any(isinstance(piece, Coded) for matrix in sample.blocks[0].matrices for piece in matrix.pieces)
+    has_factors = any(matrix.factors() for matrix in sample.blocks[0].matrices)
     is_useful = result.outcome == "converged" and hessian_is_costly(sample) and not has_factors
     return result.x, result.inverse if is_useful else None
 
@@ -112,11 +113,9 @@ def fit_subsample(objective: Objective, start: Array) -> tuple[Array, Inverse | 
 def _rows_in_columns(sample: Rows) -> Array:
     counts = np.full(sample.layout.size, float(len(sample)))
     for index, at in zip(sample.layout.parameters, sample.layout.places, strict=True):
-        matrices = [block.matrices[index] for block in sample.blocks]
-        for j, (piece, columns) in enumerate(zip(matrices[0].pieces, matrices[0].columns, strict=True)):
-            if isinstance(piece, Coded):
-                codes = np.concatenate([matrix.pieces[j].codes for matrix in matrices])  # type: ignore[union-attr]
-                counts[at.start + columns] = np.bincount(codes, minlength=piece.width + 1)[:-1]
+        matrix = sample.blocks[0].matrices[index]
+        for j in matrix.factors():
+            counts[at.start + matrix.columns[j]] = level_counts(sample.blocks, index, j)[:-1]
     return counts
 
 

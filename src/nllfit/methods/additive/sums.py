@@ -1,6 +1,6 @@
 """Passes over the blocks. The solver sees nothing of the data but these sums."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -60,12 +60,12 @@ class Rows:
             return totals, products
 
         shares = map_shares(add_up, self.blocks)
-        totals = sum(totals for totals, _ in shares)
+        totals: Array = sum(totals for totals, _ in shares)
         self.passes += 1
         report(f"pass {self.passes} over {len(self):,} rows")
         curvature = self._assemble([products for _, products in shares]) if with_curvature else None
         finite = np.isfinite(totals).all() and (curvature is None or np.isfinite(curvature.core).all())
-        return Sums(totals[0] if finite else np.inf, totals[2:], curvature, totals[1])  # type: ignore[index]
+        return Sums(totals[0] if finite else np.inf, totals[2:], curvature, totals[1])
 
     def weighted_products(self, weights: Callable[[Block], PairWeights]) -> Curvature:
         """Xᵀ W X over all the predictors."""
@@ -90,29 +90,35 @@ class Rows:
         )
 
     def log_determinant_slope(self, coefficients: Array, location: Inverse, steps: Array) -> tuple[Array, Array]:
-        """The gradient of ½ log det H, where H is the Hessian in the location's coefficients and `location` inverts it.
+        """The gradient of ½ log det H, where `location` inverts H, the Hessian in the location's coefficients.
 
-        Gives it for the coefficients, and for a common shift of each predictor. The third derivatives are differences
-        of the second, over `steps`. A predictor whose step is 0 is left out.
+        Gives it for the coefficients, and for a common shift of each predictor. `steps` are as in `third_derivatives`.
         """
-        layout, both = self.layout, pairs(len(steps))
+        layout = self.layout
+        within = [(place, a, b) for place, (a, b) in enumerate(pairs(len(steps))) if b < layout.locations]
 
         def slope(block: Block) -> Array:
-            raw, lines = layout.raw(block.matrices, coefficients), np.zeros((len(steps), len(block)))
+            lines = np.zeros((len(steps), len(block)))
             leverage = layout.covariances(block.matrices, location.root, location.diagonal, layout.locations)
-            for j in np.flatnonzero(steps):
-                shift = steps * (np.arange(len(steps)) == j)
-                above, below = (
-                    derivatives(block.family, raw + s[:, None], block.terms).hessian for s in (shift, -shift)
-                )
-                for place, (a, b) in enumerate(both):
-                    if b < layout.locations:
-                        lines[j] += leverage[:, a, b] * (above[place] - below[place]) / ((2 + 2 * (a == b)) * steps[j])
-            lines = np.nan_to_num(lines, posinf=0, neginf=0)  # A step may cross the edge of a moving support.
+            for j, third in self.third_derivatives(block, coefficients, steps):
+                lines[j] = sum(leverage[:, a, b] * third[place] / (1 + (a == b)) for place, a, b in within)
             return np.r_[layout.transposed_times(block.matrices, lines), lines.sum(axis=1)]
 
         slopes = self.total(slope)
         return slopes[: layout.size], slopes[layout.size :]
+
+    def third_derivatives(self, block: Block, coefficients: Array, steps: Array) -> Iterator[tuple[int, Array]]:
+        """How the rows' second derivatives change along each predictor whose step is not 0.
+
+        They are central differences over those steps, which spares a second, larger kernel its compilation.
+        """
+        raw = self.layout.raw(block.matrices, coefficients)
+        for j in np.flatnonzero(steps):
+            shift = (steps * (np.arange(len(steps)) == j))[:, None]
+            above, below = (derivatives(block.family, raw + s, block.terms).hessian for s in (shift, -shift))
+            third = (above - below) / (2 * steps[j])
+            third[~np.isfinite(third)] = 0  # A step may cross the edge of a moving support.
+            yield int(j), third
 
     def _add_products(self, products: Products, block: Block, weights: PairWeights) -> None:
         pieces = [[for_products(piece) for piece in matrix.pieces] for matrix in block.matrices]
@@ -143,16 +149,16 @@ class Rows:
             return None if length and columns[0] == run.start else columns - length * (columns >= run.stop)
 
         for key in shares[0]:
-            product = sum(share[key] for share in shares if key in share)
+            product: Array = sum(share[key] for share in shares if key in share)
             rows, columns = place(*key[:2]), place(*key[2:])
             if rows is None and columns is None:
                 diagonal = product
-            elif product.ndim == 1 and rows is None:  # type: ignore[attr-defined]
+            elif product.ndim == 1 and rows is None:
                 border[np.arange(length), columns] = product
             elif rows is None or columns is None:
-                border[:, columns if rows is None else rows] = product if rows is None else product.T  # type: ignore[attr-defined]
-            elif product.ndim == 1:  # type: ignore[attr-defined]
+                border[:, columns if rows is None else rows] = product if rows is None else product.T
+            elif product.ndim == 1:
                 core[rows, columns] = core[columns, rows] = product
             else:
-                core[columns[:, None], rows], core[rows[:, None], columns] = product.T, product  # type: ignore[attr-defined]
+                core[columns[:, None], rows], core[rows[:, None], columns] = product.T, product
         return Curvature(core, run, diagonal, border)
