@@ -44,19 +44,21 @@ class Mixture(Blend):
         )
 
     def start(self, y: Array, weights: Array, **given: Array) -> Params:
-        """Each component starts on its own slice of the sorted sample, with a little of the whole to keep it broad."""
+        """Each component starts centred on its own slice of the sorted sample, and as broad as the whole."""
         order = np.argsort(y / given["trials"].clip(1) if "trials" in given else y, kind="stable")
         slices = np.empty(len(y))
         slices[order] = (np.cumsum(weights[order]) - weights[order] / 2) * self.components // weights.sum()
         starts = [self.component.start(y, weights * (0.02 + (slices == j)), **given) for j in range(self.components)]
-        stacked = {p.name: np.array([start[p.name] for start in starts]) for p in self.component.parameters}
+        first, whole = self.parameters[0].name, self.component.start(y, weights, **given)
+        stacked = {name: np.full(self.components, value) for name, value in whole.items()}
+        stacked[first] = np.array([start[first] for start in starts])
         return stacked | {"weight": np.full(self.components, 1 / self.components)}
 
     def least_leeway(self, y: Array, weights: Array) -> float | None:
-        """No component gets much narrower than the steps in which y is recorded, or than a twentieth of its start."""
+        """No component gets narrower than half the step in which y is recorded, or a twentieth of the whole."""
         if self.support.discrete or len(steps := np.diff(np.unique(y))) == 0:
             return None
-        return float(np.clip(np.log(moments(y, weights)[1] / np.median(steps)), 0.3, 3.0))
+        return float(np.clip(np.log(moments(y, weights)[1] / np.median(steps)) + 0.6, 0.3, 3.0))
 
     def relabelling(self, raw: Array) -> Array:
         permutation = np.eye(self.components)[np.argsort(raw[: self.components], kind="stable")]

@@ -54,6 +54,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.NotEq: np.not_equal,
 }
 _SYNTAX_WORDS = {"and", "or", "not", "True", "False", "None"}
+DISGUISE = "__is_a_column"
 QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 _TOKEN = re.compile(rf"{QUOTED}|(?<![\w.])[^\W\d][\w.]*")
 
@@ -63,9 +64,14 @@ def quote(name: str) -> str:
     return name if name.isidentifier() and name.isascii() and not keyword.iskeyword(name) else f"`{name}`"
 
 
-def quote_keywords(text: str) -> str:
-    """Put backticks round columns such as `yield` and `class`, which Python's parser would take for its own words."""
-    return _TOKEN.sub(lambda t: f"`{t[0]}`" if keyword.iskeyword(t[0]) and t[0] not in _SYNTAX_WORDS else t[0], text)
+def disguise_keywords(text: str) -> str:
+    """Add `DISGUISE` to columns such as `yield` and `class`, which Python's parser would take for its own words."""
+
+    def disguised(token: re.Match[str]) -> str:
+        name = token[0].strip("`")
+        return name + DISGUISE if keyword.iskeyword(name) and name not in _SYNTAX_WORDS else token[0]
+
+    return _TOKEN.sub(disguised, text)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from nllfit.errors import InputError, unknown
-from nllfit.formula.expressions import QUOTED, columns_of, parse, quote, quote_keywords, unparse
+from nllfit.formula.expressions import DISGUISE, QUOTED, columns_of, disguise_keywords, parse, quote, unparse
 from nllfit.formula.response import Response, parse_response
 
 MOST_CHARACTERS = 200_000
@@ -170,15 +170,16 @@ def _expand(right: str, others: tuple[str, ...]) -> list[list[tuple[str, str]]]:
     """Let formulaic multiply out the terms. It only parses: no factor is evaluated."""
     from formulaic.parser import DefaultFormulaParser
 
-    if "|" in re.sub(rf"{QUOTED}|\w\(.*\)", "", right):
+    if re.search(r"(?<!\w)\(\s*[01]\b[^()]*\|", right) or len(_split(right, "|")) > 1:
         raise InputError(f"Cannot read {right.strip()!r}. A random intercept is written re(g).")
-    parser, context = DefaultFormulaParser(feature_flags=set()), {"__formulaic_variables_available__": others}
+    parser = DefaultFormulaParser(feature_flags=set())
+    context = {"__formulaic_variables_available__": others, "__formulaic_variables_used_lhs__": ()}
     try:
-        tree = parser.get_ast(quote_keywords(_powers(right)), context=context)
+        tree = parser.get_ast(disguise_keywords(_powers(right)), context=context)
         if _count_terms(tree, len(others)) > MOST_TERMS:
             raise InputError(f"{right.strip()[:60]!r} multiplies out to more than {MOST_TERMS:,} terms.")
         terms = parser.get_terms_from_ast(tree, context=context).root
-        return [[(factor.expr, factor.eval_method.value) for factor in term.factors] for term in terms]
+        return [[(f.expr.replace(DISGUISE, ""), f.eval_method.value) for f in term.factors] for term in terms]
     except InputError:
         raise
     except RecursionError:

@@ -68,6 +68,18 @@ class Curvature:
             matrix[self.run, others], matrix[others, self.run] = self.border, self.border.T
         return matrix
 
+    def decoupled(self, first: Array, inverse: Inverse) -> "Curvature":
+        """The block among the `first` variables, beside the Schur complement that it leaves, with nothing between.
+
+        `inverse` inverts that block, perhaps after something was added to it. The run is among the first.
+        """
+        rest = ~first[self.others]
+        between = np.zeros((len(first), rest.sum()))
+        between[self.others], between[self.run] = self.core[:, rest], self.border[:, rest]
+        core = self.core * (rest == rest[:, None])
+        core[np.ix_(rest, rest)] -= between.T @ inverse.times(between)
+        return replace(self, core=core, border=self.border * ~rest)
+
     def eliminated(self, free: Array) -> tuple[Array, Array, Array]:
         """Among the free variables: the Schur complement, the run's inverse diagonal, and that times the border."""
         chosen = free[self.others]

@@ -16,28 +16,31 @@ _BOUNDLESS = 30.0
 class Boundary(NamedTuple):
     directions: Array
     """(coefficients, count): the moves that cost nothing, each one standard error long."""
+    flat: Array
+    """Those among them that no wall stops."""
     heading: Array
     """Where the coefficients would go next."""
     at_wall: bool
 
 
 def find_boundary(objective: Objective, result: Result) -> Boundary | None:
-    inverse, heading, at_wall = result.inverse, -result.inverse.times(result.point.gradient), False
-    directions = [_flat_directions(objective, result)] if result.outcome == "boundary" else []
-    sums = objective.sums(result.point.x)
+    layout, heading = objective.rows.layout, -result.inverse.times(result.point.gradient)
+    sums, walled = objective.sums(result.point.x), []
     if sums.wall > 0:
+        # Where the estimates would drift if the walls were taken away.
         push = objective.rows.sums(result.point.x, False, walls=False).gradient - sums.gradient
-        if objective.reach(drift := -inverse.times(push)) > RUNAWAY:
-            # One column for each predictor, since each has its own wall. The location only follows.
-            layout, length = objective.rows.layout, np.sqrt(-push @ drift)
-            pushed = np.flatnonzero(objective.sample.largest_changes(drift) / objective.units > RUNAWAY)
-            for at in (layout.places[j] for j in pushed if j >= layout.locations):
-                directions.append(np.zeros((layout.size, 1)))
-                directions[-1][at, 0] = drift[at] / length
-            heading, at_wall = heading + drift, True
-    if result.outcome == "boundary" and not sum(part.shape[1] for part in directions):
-        directions.append(heading[:, None] / np.sqrt(-heading @ result.point.gradient))
-    return Boundary(np.hstack(directions), heading, at_wall) if directions else None
+        drift = -result.inverse.times(push)
+        for j in np.flatnonzero(objective.sample.largest_changes(drift) / objective.units > RUNAWAY):
+            if j >= layout.locations:
+                walled.append(np.zeros(layout.size))
+                walled[-1][layout.places[j]] = drift[layout.places[j]] / np.sqrt(abs(push @ drift))
+        heading = heading + drift
+    if not walled and result.outcome != "boundary":
+        return None
+    flat = _flat_directions(objective, result)
+    if not walled and not flat.shape[1]:
+        flat = heading[:, None] / np.sqrt(abs(heading @ result.point.gradient))
+    return Boundary(np.column_stack([flat, *walled]), flat, heading, bool(walled))
 
 
 def _flat_directions(objective: Objective, result: Result) -> Array:
@@ -56,9 +59,10 @@ def _flat_directions(objective: Objective, result: Result) -> Array:
 
 
 def held_coefficients(boundary: Boundary, scales: Array) -> Array:
-    """One coefficient for each direction, so that with them held, no direction is left."""
-    weighted = boundary.directions * scales[:, None]
+    """One coefficient for each flat direction, so that with them held, none is left."""
+    held, weighted = np.zeros(len(scales), bool), boundary.flat * scales[:, None]
+    if not weighted.size:
+        return held
     triangle, order = linalg.qr((weighted / np.abs(weighted).max(axis=0)).T, mode="r", pivoting=True)
-    held = np.zeros(len(scales), bool)
     held[order[: (np.abs(triangle.diagonal()) > 1e-3).sum()]] = True
     return held

@@ -50,12 +50,25 @@ class Whitening:
         return users
 
 
-def condition(
-    rows: Rows, gram: Curvature, unpenalised: Array, has_intercept: list[bool]
-) -> tuple[Array, list[Whitening]]:
-    """Which coefficients are aliased with earlier ones, and how to whiten the rest."""
+def centre(sample: Rows, gram: Curvature, free_intercepts: list[bool]) -> list[Whitening]:
+    """Shifts for the dense columns whose origin is so far off that they pass for the intercept."""
+    layout, shifts = sample.layout, []
+    for parameter, matrix in enumerate(sample.blocks[0].matrices):
+        if not free_intercepts[parameter]:
+            continue
+        at, columns = layout.places[layout.parameters.index(parameter)], _columns_of_dense_pieces(matrix)
+        sums = sum(block.matrices[parameter].transposed_times(block.observed.weights * 1.0) for block in sample.blocks)
+        squares = gram.diagonal()[at]
+        if (far := (sums**2 / squares > (1 - SOUND_PIVOT) * squares[0])[columns] & (columns > 0)).any():
+            # Taking away a value that the column really holds is exact.
+            shifts.append(Whitening(parameter, columns, matrix[:1].dense(columns)[0] * far, np.eye(len(columns))))
+    return shifts
+
+
+def condition(rows: Rows, gram: Curvature, unpenalised: Array, norms: Array) -> tuple[Array, list[Whitening]]:
+    """Which coefficients are aliased with earlier ones, and how to whiten the rest. `norms` precede any centring."""
     layout, squares = rows.layout, gram.diagonal()
-    aliased, whitenings = unpenalised & (squares == 0), []
+    aliased, whitenings = unpenalised & (np.sqrt(squares) <= _ALIASED_BY_QR * norms), []
     for parameter, matrix in enumerate(rows.blocks[0].matrices):
         places = [at for at, index in zip(layout.places, layout.parameters, strict=True) if index == parameter]
         chosen = np.zeros(layout.size, bool)
@@ -70,8 +83,7 @@ def condition(
         if clear.all() or chosen[layout.run].any() or (len(columns) > _MOST_FOR_QR and not is_dense.all()):
             dropped = pivots < _ALIASED_BY_GRAM
         else:
-            centre = has_intercept[parameter] and columns[0] == 0
-            dropped, whitening = _by_qr(rows, parameter, columns, np.sqrt(squares[places[0]][columns]), centre)
+            dropped, whitening = _by_qr(rows, parameter, columns, norms[places[0]][columns])
             whitenings += whitening
         for at in places:
             aliased[at.start + columns[dropped]] = True
@@ -99,22 +111,19 @@ def _triangle(matrix: Array) -> Array:
     return np.linalg.qr(matrix, mode="r")
 
 
-def _by_qr(rows: Rows, parameter: int, columns: Array, norms: Array, centre: bool) -> tuple[Array, list[Whitening]]:
-    first = rows.blocks[0].matrices[parameter]
-    # Taking away a value that the column really holds is exact, however far off the column's origin is.
-    origin = np.sort(first[:255].dense(columns), axis=0)[min(first.n_rows, 255) // 2] * (centre and columns > 0)
-
+def _by_qr(rows: Rows, parameter: int, columns: Array, uncentred_norms: Array) -> tuple[Array, list[Whitening]]:
     def triangle(block: Block) -> Array:
-        return _triangle((block.matrices[parameter].dense(columns) - origin) * np.sqrt(block.observed.weights)[:, None])
+        return _triangle(block.matrices[parameter].dense(columns) * np.sqrt(block.observed.weights)[:, None])
 
     factor = reduce(lambda top, bottom: _triangle(np.vstack([top, bottom])), map_threads(triangle, rows.blocks))
     dropped, basis = np.zeros(len(columns), bool), np.zeros((len(factor), 0))
     for j, rest in enumerate(factor.T):
         for _ in range(2):  # Gram-Schmidt is exact when done twice.
             rest = rest - basis @ (basis.T @ rest)
-        dropped[j] = np.linalg.norm(rest) < _ALIASED_BY_QR * norms[j]
+        dropped[j] = np.linalg.norm(rest) < _ALIASED_BY_QR * uncentred_norms[j]
         basis = basis if dropped[j] else np.column_stack([basis, rest / np.linalg.norm(rest)])
 
+    first, norms = rows.blocks[0].matrices[parameter], np.linalg.norm(factor, axis=0)
     left = np.abs(np.einsum("ij,ij->j", basis, factor[:, ~dropped]))
     if (left / norms[~dropped]).min() ** 2 > SOUND_PIVOT:
         return dropped, []
@@ -128,6 +137,6 @@ def _by_qr(rows: Rows, parameter: int, columns: Array, norms: Array, centre: boo
         if np.abs(_triangle(whitened[:, ~dropped]).diagonal()).min() ** 2 > 1e-8:
             break
     within = np.searchsorted(replaced, columns[mixed])
-    transform, shift = np.eye(len(replaced)), np.zeros(len(replaced))
-    transform[np.ix_(within, within)], shift[within] = inverse, origin[mixed]
-    return dropped, [Whitening(parameter, replaced, shift, transform)]
+    transform = np.eye(len(replaced))
+    transform[np.ix_(within, within)] = inverse
+    return dropped, [Whitening(parameter, replaced, np.zeros(len(replaced)), transform)]

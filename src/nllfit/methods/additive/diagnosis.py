@@ -29,7 +29,7 @@ def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
     smooths = [(predictor, term) for predictor, term, _ in inference.terms() if isinstance(term, Smooth)]
     scores = _scores(inference, frames[0]) if smooths else None
     for predictor, term in smooths:
-        if scores and _is_too_stiff(term, frames[0], scores.rows, scores.lines[predictor], scores.weights):
+        if scores and _is_too_stiff(term, frames[0], scores.rows, scores.lines[predictor]):
             sizes = [len(spline.roughness) for spline in term.splines]
             yield (
                 f"In {inference.family.labels[predictor]}, {term.name} seems too small for its curve: the residuals "
@@ -70,7 +70,6 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
 class _Scores(NamedTuple):
     rows: Array
     lines: Array
-    weights: Array
 
 
 def _scores(inference: Inference, frame: Frame) -> _Scores:
@@ -82,12 +81,12 @@ def _scores(inference: Inference, frame: Frame) -> _Scores:
             rows = np.arange(0, len(block), step)
             part = block if step == 1 else block[rows]
             lines = derivatives(part.family, layout.raw(part.matrices, estimate.x), part.terms).gradient
-            parts.append((first + rows, lines, part.observed.weights))
+            parts.append((first + rows, lines))
         first += len(block)
     return _Scores(*(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)))
 
 
-def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array, weight: Array) -> bool:
+def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array) -> bool:
     """Whether the scores, summed in bins a few times finer than the knots, are too large to be noise."""
     if (multiplier := smooth.multiplier(frame)) is not None:
         score = score * multiplier[rows]
@@ -96,7 +95,7 @@ def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array, weigh
         x, parts = frame[variable][rows], 4 if len(smooth.inputs) == 1 else 2
         place = np.interp(x % spline.period if spline.period else x, spline.knots, np.arange(len(spline.knots)))
         cells = cells * parts * len(spline.knots) + np.round(parts * place).astype(np.intp)
-    sums, squares = np.bincount(cells, score), np.bincount(cells, score**2 / weight)
+    sums, squares = np.bincount(cells, score), np.bincount(cells, score**2)
     count = (squares > 0).sum()
     return (
         count > smooth.width + 1 and special.chdtrc(count, (sums[squares > 0] ** 2 / squares[squares > 0]).sum()) < 1e-4

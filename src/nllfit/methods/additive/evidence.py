@@ -6,6 +6,7 @@ objective's tilt, and refreshed as the estimates move.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from nllfit.families.maths import Array
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.penalties import Penalties
 from nllfit.methods.additive.sums import Sums
-from nllfit.optimize.curvature import Inverse
+from nllfit.optimize.curvature import Curvature, Inverse
 from nllfit.optimize.newton import line_search
 
 DIFFERENCE = 3e-5
@@ -69,7 +70,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
         stale += abs(edf - last_edf)
         decrement, was_far, reach = -point.gradient @ step, reach >= 2, objective.reach(step)
         if penalties.learned:
-            state.settled = not was_far and gain < 1e-3 and decrement < max(1e-5, 10 * tolerance.reach)
+            state.settled = not was_far and max(gain, decrement) < max(1e-5, 10 * tolerance.reach)
         else:
             state.settled = (
                 reach < 1e-7 or decrement < 1e-2 * tolerance.negligible or (reach > 0.05 and decrement < 1e-4)
@@ -101,6 +102,7 @@ class _Score(NamedTuple):
     coefficients: Array
     precision: Array
     inverse: Inverse
+    nested: Inverse
 
 
 @dataclass
@@ -115,34 +117,45 @@ class _Quadratic:
     state: Restricted
     sums: Sums
 
+    @cached_property
+    def nested(self) -> Curvature | None:
+        """The Hessian for integrating out the location given the rest, and then the rest, as REML does."""
+        assert self.sums.curvature is not None
+        free, is_location = self.objective.free, self.objective.rows.layout.is_location
+        if not (free & ~is_location).any():
+            return None
+        location = self.sums.curvature.plus(self.objective.precision).inverse(free & is_location)
+        return self.sums.curvature.decoupled(is_location, location)
+
     def score(self, log_strengths: Array) -> _Score:
         assert self.sums.curvature is not None
         x, precision = self.state.x, self.penalties.precision(log_strengths)
         inverse = self.sums.curvature.plus(precision).inverse(self.objective.free)
+        nested = self.nested.plus(precision).inverse(self.objective.free) if self.nested else inverse
         gradient = self.sums.gradient + self.objective.tilt + precision * x
         step = -inverse.times(gradient)
         value = step @ (gradient / 2 + self.state.slope - self.objective.tilt) + x @ (precision * x) / 2
-        value += (inverse.log_determinant - np.log(precision[precision > 0]).sum()) / 2
-        return _Score(value if inverse.downhill is None else np.inf, x + step, precision, inverse)
+        value += (nested.log_determinant - np.log(precision[precision > 0]).sum()) / 2
+        is_bowl = inverse.downhill is None and nested.downhill is None
+        return _Score(value if is_bowl else np.inf, x + step, precision, inverse, nested)
 
     def derivatives(self, log_strengths: Array, at: _Score) -> tuple[Array, Array]:
-        parts = np.zeros((len(log_strengths), len(at.precision)))
-        for part, prior, strength in zip(parts, self.penalties.learned, np.exp(log_strengths), strict=True):
-            part[prior.columns] = strength * prior.shape
-        root, diagonal, variances = at.inverse.root, at.inverse.diagonal, at.inverse.variances()
-        shares, pulls = parts / np.where(at.precision > 0, at.precision, 1), parts * at.coefficients
+        shares = np.zeros((len(log_strengths), len(at.precision)))  # Of each coefficient's precision.
+        for share, prior, strength in zip(shares, self.penalties.learned, np.exp(log_strengths), strict=True):
+            share[prior.columns] = strength * prior.shape / at.precision[prior.columns]
+        # The posterior covariance, in units of the prior's.
+        root, diagonal = at.nested.root * np.sqrt(at.precision)[:, None], at.nested.diagonal * at.precision
+        variances, pulls = at.nested.variances() * at.precision, shares * at.precision * at.coefficients
         moves = at.inverse.times(pulls.T)
-        gradient = (pulls @ at.coefficients + parts @ variances - shares.sum(axis=1)) / 2
+        gradient = (pulls @ at.coefficients + shares @ (variances - 1)) / 2
         gradient -= (self.state.slope - self.objective.tilt) @ moves
-        # tr(V Sₘ V Sₙ) for every pair, without writing V out.
+        # tr(V Sₘ V Sₙ) for every pair, without writing V out if it is large.
         if len(root) <= 2 * root.shape[1]:
-            traces = parts @ (root @ root.T) ** 2 @ parts.T
+            traces = shares @ (root @ root.T) ** 2 @ shares.T
         else:
-            squeezed = np.array([(root[part > 0].T * part[part > 0]) @ root[part > 0] for part in parts]).reshape(
-                len(parts), -1
-            )
+            squeezed = np.array([((root[s > 0].T * s[s > 0]) @ root[s > 0]).ravel() for s in shares])
             traces = squeezed @ squeezed.T
-        traces += (parts * diagonal * (2 * variances - diagonal)) @ parts.T
+        traces += (shares * diagonal * (2 * variances - diagonal)) @ shares.T
         return gradient, np.diag(gradient) - pulls @ moves + (shares @ shares.T - traces) / 2
 
     def choose_strengths(self) -> tuple[Array, float]:
@@ -164,7 +177,7 @@ class _Quadratic:
             step[movable] = -vectors @ (vectors.T @ gradient[movable] / np.maximum(np.abs(values), 1e-8))
             # A huge penalty that should come down gains almost nothing at first.
             waking = step.min(initial=0) < -0.7
-            if -gradient @ step < 1e-6 and not waking:
+            if -gradient @ step < 1e-7 and not waking:
                 break
             step /= max(np.abs(step).max() / 3, 1)
             for share in 0.4 ** np.arange(8):

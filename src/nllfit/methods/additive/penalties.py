@@ -47,6 +47,11 @@ class Penalties:
     def unpenalised(self) -> Array:
         return self.precision(np.zeros(len(self.learned))) == 0
 
+    @property
+    def has_linear(self) -> bool:
+        """Whether any linear coefficient has a prior."""
+        return bool(self.fixed.any()) or any(prior.term is None for prior in self.learned)
+
     def balances(self, information: Array) -> list[Array]:
         """For each prior, the log λ at which each of its coefficients is shrunk by half, from the largest down."""
         ratios = [np.abs(information[prior.columns]) / prior.shape for prior in self.learned]

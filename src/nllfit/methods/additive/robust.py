@@ -28,7 +28,7 @@ def sandwich(optimum: Optimum, total_weight: float, cluster_count: int | None) -
     objective, layout = optimum.objective, optimum.objective.rows.layout
 
     def scores(block: Block) -> Array:
-        return derivatives(block.family, layout.raw(block.matrices, optimum.x), block.terms).gradient
+        return derivatives(block.family, layout.raw(block.matrices, optimum.evaluated), block.terms).gradient
 
     def row_products(block: Block) -> list[tuple[tuple[int, int], Array]]:
         lines = scores(block)

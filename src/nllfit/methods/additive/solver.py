@@ -9,7 +9,7 @@ from nllfit.families.likelihood import has_kink, walls_around
 from nllfit.families.maths import Array
 from nllfit.methods.additive.blocks import Block, subsample
 from nllfit.methods.additive.boundary import Boundary, find_boundary, held_coefficients
-from nllfit.methods.additive.conditioning import SOUND_PIVOT, Whitening, condition
+from nllfit.methods.additive.conditioning import SOUND_PIVOT, Whitening, centre, condition
 from nllfit.methods.additive.evidence import Restricted, restrict
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.objective import Objective
@@ -63,10 +63,10 @@ class Solution:
 
     def to_users(self, coefficients: Array) -> Array:
         layout, users = self.estimate.objective.rows.layout, coefficients.copy()
-        for whitening in self.whitenings:
+        for whitening in reversed(self.whitenings):
             for index, at in zip(layout.parameters, layout.places, strict=True):
                 if index == whitening.parameter:
-                    users[at.start + whitening.columns] = whitening.to_users(coefficients[at][whitening.columns])
+                    users[at.start + whitening.columns] = whitening.to_users(users[at][whitening.columns])
         return users
 
 
@@ -112,12 +112,22 @@ def _condition(
 ) -> tuple[Rows, Curvature, Array, list[Whitening]]:
     """The sample to use, its Gram matrix, the aliased coefficients, and the whitenings now applied to the blocks."""
     gram, unpenalised = sample.gram(), penalties.unpenalised
-    if gram.inverse(unpenalised).least_pivot > SOUND_PIVOT and gram.diagonal()[unpenalised].all():
+    # A column with a prior cannot be aliased, but its origin may still be far off.
+    if not penalties.has_linear and gram.inverse(unpenalised).least_pivot > SOUND_PIVOT:
         return sample, gram, np.zeros(rows.layout.size, bool), []  # Full rank in some rows is full rank in all.
-    aliased, whitenings = condition(rows, gram if sample is rows else rows.gram(), unpenalised, has_intercept)
-    for whitening in whitenings:
-        map_threads(whitening.apply, rows.blocks if sample is rows else rows.blocks + sample.blocks)
-        gram = sample.gram()
+    whole = gram if sample is rows else rows.gram()
+    norms = np.sqrt(whole.diagonal())
+
+    def apply(whitenings: list[Whitening]) -> list[Whitening]:
+        for whitening in whitenings:
+            map_threads(whitening.apply, rows.blocks if sample is rows else rows.blocks + sample.blocks)
+        return whitenings
+
+    firsts = [rows.layout.places[rows.layout.parameters.index(i)].start for i in range(len(has_intercept))]
+    shifts = apply(centre(sample, gram, [has and unpenalised[j] for has, j in zip(has_intercept, firsts, strict=True)]))
+    aliased, whitenings = condition(rows, rows.gram() if shifts else whole, unpenalised, norms)
+    whitenings = shifts + apply(whitenings)
+    gram = sample.gram() if whitenings else gram
     if sample is not rows and gram.inverse(unpenalised & ~aliased).least_pivot < 1e-10:
         return rows, rows.gram(), aliased, whitenings  # The subsample missed the few rows that some column rests on.
     return sample, gram, aliased, whitenings

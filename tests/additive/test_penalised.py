@@ -1,0 +1,184 @@
+"""Smooths, random intercepts and priors."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from sklearn.linear_model import LogisticRegression
+
+import nllfit as nf
+
+
+def error_of(model, data, truth):
+    return np.sqrt(np.mean((model.predict(data).mean() - truth) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("draw", "curve"),
+    [
+        (lambda rng: rng.uniform(size=600), lambda x: np.sin(20 * x)),
+        (lambda rng: rng.normal(size=600), lambda x: np.sin(3 * x)),
+        (lambda rng: rng.lognormal(0, 2, 600), lambda x: np.sin(np.log(x))),
+        (lambda rng: np.r_[rng.uniform(size=599), 1e6], lambda x: np.sin(6 * np.minimum(x, 1))),
+        (lambda rng: rng.exponential(size=600) * (rng.random(600) < 0.3), np.sqrt),
+        (lambda rng: rng.integers(0, 3, 600), lambda x: (x - 1) ** 2),
+        (lambda rng: rng.integers(0, 2, 600), lambda x: x),
+    ],
+    ids=["wiggly", "normal", "skewed", "outlier", "mostly tied", "three values", "two values"],
+)
+def test_a_smooth_finds_its_curve(draw, curve):
+    rng = np.random.default_rng(0)
+    x = draw(rng)
+    data = {"x": x, "y": rng.normal(curve(x), 0.3)}
+    assert error_of(nf.fit("y ~ s(x)", data), data, curve(x)) < 0.075
+
+
+def test_a_straight_line_costs_about_one_degree_of_freedom(table):
+    model = nf.fit("y ~ s(x) + z + g", table)
+    assert 1 <= model.smooths.loc[("mu", "s(x)"), "edf"] < 2.5
+    assert model.edf == pytest.approx(model.smooths["edf"].sum() + 5)
+    assert "s(x)" in model.summary()
+    assert nf.fit("y ~ x + s(x) + z + g", table).loglik == pytest.approx(model.loglik, abs=0.02)
+
+
+def test_a_curve_is_straight_past_its_data_and_doubt_grows(table):
+    model, far = nf.fit("amount ~ s(x)", table), {"x": [10.0, 20.0, 30.0]}
+    assert np.diff(model.predict(far).mean(), 2) == pytest.approx(0, abs=1e-9)
+    assert (np.diff(np.diff(model.interval(far, of="mean"))[:, 0]) > 0).all()
+
+
+def test_a_basis_that_is_too_small_is_reported():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=1500)
+    data = {"x": x, "y": rng.normal(np.sin(70 * x), 0.5)}
+    with pytest.warns(nf.FitWarning, match=r"s\(x\) seems too small.*k=40"):
+        nf.fit("y ~ s(x)", data)
+    assert error_of(nf.fit("y ~ s(x, k=60)", data), data, np.sin(70 * x)) < 0.12
+
+
+def test_a_periodic_smooth_comes_round():
+    rng = np.random.default_rng(0)
+    hour = rng.uniform(0, 24, 500)
+    data = {"hour": hour, "y": rng.normal(np.sin(hour * np.pi / 12), 0.3)}
+    model = nf.fit("y ~ s(hour, period=24)", data)
+    assert error_of(model, data, np.sin(hour * np.pi / 12)) < 0.06
+    before, at, after, next_day = model.predict({"hour": [-1e-4, 0, 1e-4, 24]}).mean()
+    assert at == pytest.approx(next_day)
+    assert at - before == pytest.approx(after - at, rel=1e-3)
+
+
+def test_curves_by_group_and_by_number_and_surfaces():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=1500), "z": rng.uniform(size=1500), "g": rng.choice(["a", "b"], 1500)})
+    truths = {
+        "s(x, by=g)": np.where(data.g == "a", np.sin(7 * data.x), 5 + data.x),
+        "0 + s(x, by=g)": np.where(data.g == "a", np.sin(7 * data.x), 5 + data.x),
+        "s(x) + s(x, by=g) + g": np.where(data.g == "a", np.sin(7 * data.x), 5 + data.x),
+        "s(x, by=z)": data.z * (2 + np.sin(7 * data.x)),
+        "te(x, z)": np.sin(5 * data.x * data.z),
+        "s(x) + s(z) + te(x, z)": np.sin(5 * data.x * data.z),
+    }
+    for terms, truth in truths.items():
+        assert error_of(nf.fit(f"y ~ {terms}", data.assign(y=rng.normal(truth, 0.3))), data, truth) < 0.06, terms
+
+
+def test_a_smooth_in_each_parameter():
+    rng = np.random.default_rng(0)
+    x, grid = rng.uniform(size=3000), np.linspace(0.05, 0.95, 10)
+    mu, sigma = (lambda x: np.exp(np.sin(6 * x))), (lambda x: 0.2 + 0.4 * np.sin(3 * x) ** 2)
+    y = rng.gamma(sigma(x) ** -2, mu(x) * sigma(x) ** 2)
+    params = nf.fit("y ~ s(x); sigma ~ s(x)", {"x": x, "y": y}, family="gamma").predict({"x": grid}).params
+    assert_allclose([params["mu"], params["sigma"]], [mu(grid), sigma(grid)], rtol=0.12)
+
+
+@pytest.mark.parametrize(("groups", "size"), [(6, 4), (150, 2)])
+def test_a_random_intercept_is_reml(groups, size):
+    """With equal groups, REML is the analysis of variance."""
+    rng = np.random.default_rng(0)
+    y = 3 + rng.normal(0, 2, (groups, 1)) + rng.normal(size=(groups, size))
+    model = nf.fit("y ~ re(g)", {"g": np.arange(groups).repeat(size), "y": y.ravel()})
+    within, of_means = y.var(axis=1, ddof=1).mean(), y.mean(axis=1).var(ddof=1)
+    between = of_means - within / size
+    assert model.smooths.loc[("mu", "re(g)"), "sd"] == pytest.approx(between**0.5, rel=5e-3)
+    assert model.predict({"g": [0]}).std() == pytest.approx(within**0.5, rel=5e-3)
+    expected = stats.t.interval(0.95, groups - 1, y.mean(), np.sqrt(of_means / groups))
+    assert_allclose(model.coefficients.loc[("mu", "Intercept"), ["lower", "upper"]], expected, atol=0.03)
+    assert_allclose(model.group_effects["estimate"], (y.mean(axis=1) - y.mean()) * between / of_means, atol=0.01)
+    assert model.predict({"g": [-1]}).variance() == pytest.approx(within + between, rel=1e-2)
+
+
+def test_a_count_models_group_spread_maximises_the_laplace_evidence():
+    rng = np.random.default_rng(0)
+    group = np.arange(40).repeat(3)
+    y = rng.poisson(np.exp(rng.normal(0, 0.8, 40))[group])
+    design = np.c_[np.ones(120), np.eye(40)[group]]
+
+    def log_evidence(sd):
+        precision, beta = np.r_[0, np.full(40, sd**-2)], np.zeros(41)
+        for _ in range(30):
+            hessian = design.T * np.exp(design @ beta) @ design + np.diag(precision)
+            beta += np.linalg.solve(hessian, design.T @ (y - np.exp(design @ beta)) - precision * beta)
+        joint = stats.poisson.logpmf(y, np.exp(design @ beta)).sum() + stats.norm.logpdf(beta[1:], 0, sd).sum()
+        return joint - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
+
+    best = optimize.minimize_scalar(lambda sd: -log_evidence(sd), bounds=(0.2, 3))
+    model = nf.fit("y ~ re(g)", {"g": group, "y": y}, family="poisson")
+    sd, intercept = model.smooths["sd"].item(), model.coefficients["estimate"].item()
+    assert sd == pytest.approx(best.x, rel=5e-3)
+    assert model.log_evidence == pytest.approx(-best.fun, abs=1e-3)
+    assert model.predict({"g": ["new"]}).mean() == pytest.approx(np.exp(intercept + sd**2 / 2), rel=1e-5)
+
+
+def test_groups_that_do_not_differ_have_no_spread():
+    model = nf.fit("y ~ re(g)", {"g": np.repeat(list("abcd"), 3), "y": np.tile([1.0, 2, 4], 4)})
+    assert model.smooths["sd"].item() < 0.02
+    assert model.predict({"g": ["a"]}).mean() == pytest.approx(7 / 3)
+
+
+def test_a_prior_is_l2_regularisation(table):
+    model = nf.fit("flag ~ x + z", table, family="bernoulli", method=nf.Additive(prior_sd=0.2))
+    peer = LogisticRegression(C=0.04, tol=1e-12, solver="newton-cholesky").fit(table[["x", "z"]], table.flag)
+    assert_allclose(model.coefficients["estimate"], [*peer.intercept_, *peer.coef_[0]], rtol=1e-6)
+    same = nf.fit("flag ~ x + z", table, family="bernoulli", method="additive(prior_sd={('p', 'x'): 0.2, p: 0.2})")
+    assert same.loglik == pytest.approx(model.loglik)
+    with pytest.raises(nf.InputError, match="Did you mean 'x'"):
+        nf.fit("y ~ x", table, method=nf.Additive(prior_sd={("mu", "xx"): 1}))
+
+
+def test_known_noise_and_a_prior_are_bayesian_linear_regression():
+    rng = np.random.default_rng(0)
+    inputs, y = rng.normal(size=(12, 30)), rng.normal(size=12)
+    data = {"X": inputs, "y": y}
+    model = nf.fit("y ~ 0 + X; sigma ~ 0 + offset(log(0.5))", data, method=nf.Additive(prior_sd=2))
+    covariance = np.linalg.inv(4 * inputs.T @ inputs + np.eye(30) / 4)
+    assert_allclose(model.coefficients["estimate"], 4 * covariance @ inputs.T @ y, atol=1e-8)
+    assert_allclose(model.coefficients["std_error"], np.sqrt(np.diag(covariance)))
+    assert model.log_evidence == pytest.approx(
+        stats.multivariate_normal(cov=4 * inputs @ inputs.T + np.eye(12) / 4).logpdf(y)
+    )
+
+
+def test_auto_maximises_the_evidence_with_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 90)) + 0.3 * rng.normal(size=(60, 90))
+    y = inputs @ rng.normal(0, 0.1, 90) + rng.normal(size=60)
+    standard = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0)
+    contrasts = np.linalg.svd(np.ones((1, 60)))[2][1:]
+
+    def minus_evidence(logs):
+        covariance = np.exp(2 * logs[0]) * standard @ standard.T + np.exp(2 * logs[1]) * np.eye(60)
+        return -stats.multivariate_normal(cov=contrasts @ covariance @ contrasts.T).logpdf(contrasts @ y)
+
+    best = np.exp(optimize.minimize(minus_evidence, [-2, 0]).x)
+    data = {"X": inputs * rng.lognormal(0, 3, 90), "y": y}
+    model = nf.fit("y ~ X", data, method="additive(prior_sd=auto)")
+    assert_allclose([model.smooths["sd"].item(), model.predict(data).std()[0]], best, rtol=0.03)
+    assert nf.fit("y ~ X", {"X": standard, "y": y}, method=nf.Additive(prior_sd=best[0])).status == "converged"
+
+
+def test_a_prior_on_an_intercept_holds_a_scale_back():
+    data = {"x": np.arange(5.0), "y": 1 + 2 * np.arange(5.0)}
+    model = nf.fit("y ~ x", data, method=nf.Additive(prior_sd={("sigma", "Intercept"): 1}))
+    assert model.status == "converged"
+    assert model.coefficients.loc[("sigma", "Intercept"), "estimate"] == pytest.approx(-5)

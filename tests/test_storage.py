@@ -1,0 +1,78 @@
+"""The model file."""
+
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nllfit as nf
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ poly(x, 2) * g + scale(z) + C(k, reference=3); sigma ~ offset(log(z))", {"weights": "k"}),
+        ("amount ~ s(x, by=h) + te(x, z, k=4) + re(k); sigma ~ s(z, period=3)", {"family": "gamma"}),
+        ("h ~ x", {"family": "bernoulli(link=probit)", "method": "additive(cluster=k, prior_sd={('p', 'x'): 1})"}),
+        ("flag | trials(k) ~ x", {"family": "binomial"}),
+        ("y | mean_of(z) + censored(upper=1) ~ x", {}),
+    ],
+)
+def test_a_saved_model_is_the_same_model(table, tmp_path, formula, options):
+    model = nf.fit(formula, table, **options)
+    model.save(tmp_path / "model")
+    for copy in (nf.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert copy.summary() == model.summary()
+        assert_array_equal(copy.interval(table), model.interval(table))
+        pd.testing.assert_frame_equal(copy.coefficients, model.coefficients)
+    predicted = model.predict(table, uncertainty=True)
+    assert_array_equal(pickle.loads(pickle.dumps(predicted)).mean(), predicted.mean())
+
+
+def test_a_file_does_not_grow_with_the_data(table, tmp_path):
+    for name, rows in (("few", table), ("many", pd.concat([table] * 20))):
+        nf.fit("y ~ x + g", rows).save(tmp_path / name)
+    assert (tmp_path / "many").stat().st_size < 1.2 * (tmp_path / "few").stat().st_size
+
+
+def test_a_file_of_format_1_opens():
+    model, expected = nf.load(SAVED / "additive.nllfit"), pd.read_csv(SAVED / "additive.csv")
+    assert_allclose(model.predict(expected).mean(), expected["mean"], rtol=1e-9)
+    assert_allclose(model.interval(expected), expected[["lower", "upper"]], rtol=1e-3)
+    assert "re(k)" in model.summary()
+
+
+def test_cut_foreign_and_newer_files_are_named(tmp_path):
+    whole, path = (SAVED / "additive.nllfit").read_bytes(), tmp_path / "model"
+    for content in (whole[: len(whole) // 2], b"", pickle.dumps({"a": 1}), b"a,b\n1,2\n"):
+        path.write_bytes(content)
+        with pytest.raises(nf.InputError, match="not an nllfit model, or is damaged or cut short"):
+            nf.load(path)
+    for name, content, message in [
+        ("other", "", "not an nllfit model"),
+        ("nllfit.json", json.dumps({"format": 99}), "newer"),
+    ]:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(name, content)
+        with pytest.raises(nf.InputError, match=message):
+            nf.load(path)
+    with pytest.raises(nf.InputError, match="No such file"):
+        nf.load(tmp_path / "absent")
+
+
+def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "model").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(nf.InputError, match="No space"):
+        nf.load(SAVED / "additive.nllfit").save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
