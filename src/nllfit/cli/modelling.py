@@ -3,12 +3,27 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from nllfit.cli.arguments import Data, SavedModel, Seed, Sheet, Weights, as_data, check_output
+from nllfit.cli.arguments import (
+    Data,
+    DayFirst,
+    DecimalMark,
+    KeepCase,
+    Missing,
+    SavedModel,
+    Seed,
+    Sheet,
+    Weights,
+    as_data,
+    check_output,
+)
 from nllfit.errors import InputError
+
+if TYPE_CHECKING:
+    from nllfit.tables.files import FileTable
 
 
 def fit(
@@ -22,6 +37,10 @@ def fit(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
     seed: Seed = 0,
     sheet: Sheet = None,
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+    missing: Missing = None,
+    keep_case: KeepCase = False,
 ) -> None:
     """Fit a model and print its summary."""
     from nllfit.api import fit_quietly
@@ -29,13 +48,16 @@ def fit(
 
     check_output(out, data)
     check_output(report, data, out)
-    table = as_data(data, sheet)
+    table = as_data(data, sheet, decimal, day_first, missing, keep_case)
     model = fit_quietly(formula, table, family, method=method, weights=weights, seed=seed)
     if out:
         model.save(out)
     if report:
         model.report(table, report)
-    print(json.dumps(as_object(model.record), indent=2) if as_json else summarise(model.record, with_warnings=False))
+    print(
+        json.dumps(as_object(model.record), indent=2) if as_json else summarise(model.record, with_warnings=False),
+        flush=True,
+    )
     for warning in model.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
 
@@ -47,21 +69,27 @@ def predict(
     level: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
     sheet: Sheet = None,
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+    missing: Missing = None,
+    keep_case: KeepCase = False,
 ) -> None:
     """Write the data's columns, then each row's mean, interval, parameters and quantiles."""
     from nllfit.api import load
     from nllfit.methods.applying import open_inputs
     from nllfit.report.predictions import prediction_columns
-    from nllfit.tables.output import write_table
+    from nllfit.tables.output import write_table, writer_for
 
     check_output(out, data, model)
+    writer_for(out)
     try:
         levels = [float(text) for text in quantiles.split(",") if text.strip()]
     except ValueError:
         raise InputError(f"--quantiles takes numbers such as 0.1,0.9, not {quantiles!r}.") from None
     fitted = load(model)
-    table = open_inputs(fitted.record, as_data(data, sheet))
-    write_table(table, prediction_columns(fitted.predict(table), fitted.predict(table, True), level, levels), out)
+    table = open_inputs(fitted.record, as_data(data, sheet, decimal, day_first, missing, keep_case))
+    columns = prediction_columns(fitted.predict(table), fitted.predict(table, uncertainty=True), level, levels)
+    write_table(cast("FileTable", table), columns, out)
 
 
 def families(markdown: Annotated[bool, typer.Option(help="As a Markdown table.")] = False) -> None:

@@ -31,7 +31,8 @@ def prediction_columns(
             f"p[{name}]": chances for name, chances in zip(family.levels, plain.probabilities.T, strict=True)
         }
     params = plain.params
+    if any(params[p.name].ndim > 1 + bool(p.columns) for p in family.parameters):
+        return columns | {"std": plain.std()}  # An ensemble has no one value of a parameter.
     for parameter in family.parameters:
-        values = params[parameter.name]
-        columns |= dict(zip(parameter.value_labels, np.atleast_2d(values.T), strict=True))
+        columns |= dict(zip(parameter.value_labels, np.atleast_2d(params[parameter.name].T), strict=True))
     return columns

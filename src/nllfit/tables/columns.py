@@ -1,8 +1,10 @@
 """One column, as numbers or as labels."""
 
+import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,8 +45,10 @@ class Labels:
 def as_level(value: Any) -> Level:
     """A value as plain Python, spelled one way: 2.0 is 2, since a missing value turns whole numbers into floats."""
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
+    if isinstance(value, float | Decimal):
+        return int(value) if float(value).is_integer() else float(value)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
     return value if isinstance(value, str | int | float) else str(value)
 
 
@@ -87,3 +91,17 @@ def to_numbers(column: Any) -> NDArray[np.float64] | None:
     if isinstance(column.dtype, np.dtype):
         return np.asarray(column, dtype=float)
     return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def from_arrow(column: Any) -> pd.Series:
+    """An Arrow column in the dtype that pandas itself would hold it in."""
+    return column.to_pandas(date_as_object=False)
+
+
+def from_series(column: pd.Series) -> pd.Series:
+    """A pandas column in a dtype that says what it holds: Arrow's dictionaries are categories, and dates are dates."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return from_arrow(column.array.__arrow_array__())
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime"):
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None)
+    return column

@@ -1,7 +1,7 @@
 """Whatever the user passes as `data`, as blocks of rows that can be read again."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from nllfit.errors import InputError
+from nllfit.tables.columns import Level, from_arrow, from_series
+from nllfit.tables.options import File
 from nllfit.tables.table import Table
 
 
@@ -30,13 +32,16 @@ def open_source(data: Any, wanted: Collection[str] = ()) -> Source:
     return Source([open_table(data, wanted)])
 
 
-def open_table(data: Any, wanted: Collection[str] = ()) -> Table:
+def open_table(
+    data: Any, wanted: Collection[str] = (), levels: Callable[[], Mapping[str, Collection[Level]]] = dict
+) -> Table:
+    """`levels` gives a fitted model's levels by column, which settle how a file's words are read."""
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike | File):
         from nllfit.tables.files import read_file
 
-        return read_file(os.fspath(data), wanted)
+        return read_file(data if isinstance(data, File) else File(data), wanted, levels())
     if isinstance(data, pd.DataFrame):
         return from_pandas(data)
     if isinstance(data, Mapping):
@@ -44,11 +49,11 @@ def open_table(data: Any, wanted: Collection[str] = ()) -> Table:
     return _from_other_frame(data)
 
 
-def from_pandas(frame: pd.DataFrame, file: str | None = None) -> Table:
+def from_pandas(frame: pd.DataFrame) -> Table:
     def fetch(position: int) -> pd.Series:
-        return frame[frame.columns[position]]
+        return from_series(frame[frame.columns[position]])
 
-    return Table([str(name) for name in frame.columns], fetch, len(frame), index=frame.index, file=file)
+    return Table([str(name) for name in frame.columns], fetch, len(frame), index=frame.index)
 
 
 def _from_mapping(data: Mapping[Any, Any], wanted: Collection[str]) -> Table:
@@ -65,7 +70,7 @@ def _from_mapping(data: Mapping[Any, Any], wanted: Collection[str]) -> Table:
             raise InputError(f"{name!r} has {column.ndim} dimensions. Give a column or a matrix.")
         if column.shape[0] != n_rows:
             raise InputError(f"{name!r} has {column.shape[0]:,} rows, but {ruling!r} has {n_rows:,}.")
-        return column
+        return from_series(column) if isinstance(column, pd.Series) else column
 
     return Table(names, fetch, n_rows)
 
@@ -74,7 +79,7 @@ def _as_column(name: str, values: Any) -> Any:
     if isinstance(values, pd.Series) or sparse.issparse(values):
         return values
     if isinstance(values, np.ma.MaskedArray):
-        return pd.Series(values) if values.ndim == 1 else values.astype(float).filled(np.nan)
+        return pd.Series(values) if values.ndim == 1 else np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)
     try:
@@ -101,4 +106,11 @@ def _from_other_frame(data: Any) -> Table:
             "Give a data frame, a path, or a dict of columns such as {'X': matrix, 'y': values}."
         )
     names = frame.columns
-    return Table(names, lambda position: frame.get_column(names[position]).to_pandas(), len(frame))
+
+    def fetch(position: int) -> pd.Series:
+        column = frame.get_column(names[position])
+        if column.dtype == nw.Categorical and frame.implementation.is_polars():  # Unlike an Enum, it has no set order.
+            column = column.cast(nw.String)
+        return from_arrow(column.to_arrow())
+
+    return Table(names, fetch, len(frame))

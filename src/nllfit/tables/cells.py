@@ -1,0 +1,191 @@
+"""A column of a text file, and what its cells mean."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from nllfit.errors import InputError
+from nllfit.parallel import map_threads
+from nllfit.tables import notation
+from nllfit.tables.columns import Labels, Level, as_level, to_numbers
+from nllfit.tables.header import tidy
+from nllfit.tables.notation import Mask, matches
+from nllfit.tables.options import File
+
+_MISSING = r"|#N/A|N/A|n/a|NaN|nan|NULL|null|<NA>|\\N"
+_MISSING_VALUE = r"(?i)|#?n/a|n\.a\.|na|nan|nat|none|null|<na>|\\n|#nv|[-–—.?]|--"
+"""Among numbers, dates or truth values. Among words, NA may be Namibia."""
+_CODE = r"0\d+"
+
+
+@dataclass
+class Cells:
+    """Clean numbers are converted directly. Any other column is read through its distinct words."""
+
+    name: str
+    text: pa.ChunkedArray
+    file: File
+    marks: set[str]
+    """The decimal marks that the start of the file shows."""
+    place: Callable[[int], str]
+    known: Collection[Level] = ()
+    """The levels, if a fitted model has this column as a factor."""
+
+    @cached_property
+    def plain(self) -> NDArray[np.float64] | None:
+        """The numbers, if they are written as a program would write them, and are not codes."""
+        if self.known or self.file.missing or (self.file.decimal or "".join(self.marks)) not in (".", ""):
+            return None
+        try:
+            parts = map_threads(_plain_numbers, self.text.chunks)
+        except pa.ArrowInvalid:
+            return None
+        return np.concatenate([np.empty(0), *parts])
+
+    def column(self) -> Any:
+        if self.plain is not None:
+            return self.plain
+        if self.known or self.is_factor or self._strays.any():
+            return self.text.to_pandas()
+        return self._values.take(self._codes).reset_index(drop=True)
+
+    @cached_property
+    def is_factor(self) -> bool:
+        if self.plain is not None:
+            return False
+        if self._kind == "numbers":
+            return bool(matches(self._words, _CODE).any() and self._all(r"\d+"))
+        return self._kind == "words" or (self._kind == "answers" and (~self._absent).sum() <= 2)
+
+    def numbers(self) -> NDArray[np.float64]:
+        if self.plain is not None:
+            return self.plain
+        if self._strays.any():
+            raise InputError(
+                f"{self._quote(self._strays)}, but it should hold {'dates' if self._kind == 'dates' else 'numbers'}. "
+                f"Correct that value or leave it empty. If the column names groups, use it as C({self.name})."
+            )
+        return np.asarray(to_numbers(self._values))[self._codes]
+
+    def labels(self) -> Labels:
+        if self.known:
+            levels = self._known_levels()
+        elif self._kind == "words" or self._strays.any():
+            levels = self._spellings(self._empty)
+        else:
+            levels = self._spellings(self._absent) if self.is_factor else self._typed_levels()
+        codes, distinct = pd.factorize(np.array(levels, dtype=object))
+        if not (self.known or self.file.keep_case):
+            self._refuse_case_twins(codes, distinct.tolist())
+        return Labels(codes[self._codes], distinct.tolist())
+
+    def _spellings(self, missing: Mask) -> list[Any]:
+        return [None if gone else tidy(word) for word, gone in zip(self._words.to_pylist(), missing, strict=True)]
+
+    def _typed_levels(self) -> list[Any]:
+        def level(word: str, value: Any) -> Level:
+            if self._kind in ("truths", "answers"):
+                return bool(value)
+            # A float would merge two long identifiers.
+            return int(word) if word.isdecimal() and len(word) < 100 else as_level(value)
+
+        pairs = zip(self._words.to_pylist(), self._values, strict=True)
+        return [None if pd.isna(value) else level(word, value) for word, value in pairs]
+
+    def _known_levels(self) -> list[Any]:
+        """A word is the model's level that is spelled so, or failing that, missing, or the level that it stands for."""
+        known = {str(level) for level in self.known}
+        words = zip(self._words.to_pylist(), self._spellings(self._absent), strict=True)
+        levels = [word if word in known else spelling for word, spelling in words]
+        if known.issuperset(filter(None, levels)):
+            return levels
+        typed = self._typed_levels()
+        places = Labels(self._codes, typed).positions(list(self.known))
+        return [
+            value if place >= 0 and value is not None and level not in known else level
+            for level, value, place in zip(levels, typed, places, strict=True)
+        ]
+
+    def _refuse_case_twins(self, codes: NDArray[np.intp], levels: list[Level]) -> None:
+        seen: dict[str, Level] = {}
+        for code, level in enumerate(levels):
+            if (twin := seen.setdefault(str(level).casefold(), level)) != level:
+                raise InputError(
+                    f"{self._quote(codes == code)}, which differs only in case from {twin!r}. Spell them alike, or if "
+                    "they are different levels, use --keep-case (in Python, nllfit.File(path, keep_case=True))."
+                )
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        trimmed = pc.utf8_trim_whitespace(self.text.cast(pa.large_string())).fill_null("")
+        return trimmed.combine_chunks().dictionary_encode()
+
+    @property
+    def _words(self) -> pa.Array:
+        return self._encoded.dictionary
+
+    @property
+    def _codes(self) -> NDArray[np.intp]:
+        return np.asarray(self._encoded.indices)
+
+    @cached_property
+    def _empty(self) -> Mask:
+        stated = pc.is_in(self._words, pa.array(self.file.missing_words, pa.large_string()))
+        return matches(self._words, _MISSING) | np.asarray(stated)
+
+    @cached_property
+    def _absent(self) -> Mask:
+        return self._empty | matches(self._words, _MISSING_VALUE)
+
+    def _all(self, pattern: str) -> bool:
+        return bool((matches(self._words, pattern) | self._absent).all())
+
+    @cached_property
+    def _kind(self) -> str:
+        """What at least half of the distinct words are, so that a stray one changes nothing."""
+        for kind, pattern in (
+            ("dates", notation.LIKE_DATE),
+            ("numbers", notation.LIKE_NUMBER),
+            ("truths", notation.TRUE_OR_FALSE),
+        ):
+            if 2 * (matches(self._words, pattern) & ~self._absent).sum() >= max((~self._absent).sum(), kind == "dates"):
+                return kind
+        is_answers = any(map(self._all, notation.ANSWERS)) and not matches(self._words, "None").any()
+        return "answers" if is_answers else "words"
+
+    @cached_property
+    def _values(self) -> pd.Series:
+        """What each word stands for, if anything."""
+        words = pc.if_else(self._absent, None, self._words)
+        if self._kind == "dates":
+            return notation.read_dates(words, self.file.day_first, self._quote)
+        if self._kind in ("truths", "answers"):
+            is_truth = matches(words, "|".join([notation.TRUE_OR_FALSE, *notation.ANSWERS]))
+            return pd.Series(np.where(is_truth, matches(words, notation.TRUE), np.nan))
+        return pd.Series(notation.read_numbers(words, self.file.decimal, self.marks, self._quote))
+
+    @cached_property
+    def _strays(self) -> Mask:
+        return self._values.isna().to_numpy() & ~self._absent
+
+    def _quote(self, chosen: Mask) -> str:
+        row = int(chosen[self._codes].argmax())
+        return f"Column {self.name!r} has {self._encoded[row].as_py()[:80]!r} in {self.place(row)}"
+
+
+def _plain_numbers(text: pa.Array) -> NDArray[np.float64]:
+    try:
+        values = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        values = pc.if_else(pc.equal(text, "NA"), None, text).cast(pa.float64())
+    numbers = values.to_numpy(zero_copy_only=False)
+    if not (np.floor(numbers) < numbers).any() and matches(text.filter(pc.starts_with(text, "0")), _CODE).any():
+        raise pa.ArrowInvalid("These may be codes.")
+    return numbers

@@ -1,0 +1,41 @@
+"""Finding a file's header by the names that it should have."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from nllfit.errors import InputError
+
+_WORD = re.compile(r"\W*[^\W\d]")
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces, and with accents spelled one way."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def fold(name: str) -> str:
+    return " ".join(tidy(name).casefold().split())
+
+
+def likeness(cells: Sequence[str], folded: set[str]) -> tuple[int, int, int]:
+    """How much a row looks like the header: by the wanted names in it, or failing those by its words."""
+    return len(folded.intersection(map(fold, cells))), sum(bool(_WORD.match(cell)) for cell in cells), len(cells)
+
+
+def column_names(header: Sequence[str], wanted: Collection[str], file: object) -> list[str]:
+    """The header, with each wanted name in place of one that differs from it only in case or spaces."""
+    asked = set(wanted)
+    names = [cell if cell in asked else tidy(cell) for cell in header]
+    spare: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        if name not in asked:
+            spare.setdefault(fold(name), []).append(position)
+    for name in sorted(asked.difference(names)):
+        found = spare.pop(fold(name), [])
+        if len({names[position] for position in found}) > 1:
+            choices = " or ".join(f"{names[position]!r} (column {position + 1})" for position in found)
+            raise InputError(f"In {file}, {name!r} could be {choices}. Spell it exactly, or rename one of them.")
+        for position in found:
+            names[position] = name
+    return names

@@ -1,0 +1,104 @@
+"""Numbers, dates and truth values, as people write them."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from nllfit.errors import InputError
+
+Words: TypeAlias = Any
+"""An Arrow array of text."""
+Mask: TypeAlias = NDArray[np.bool_]
+Quote: TypeAlias = Callable[[Mask], str]
+"""Shows the first of some words, and where it stands, for a message."""
+
+_GAPS = " \u00a0\u202f\u2009'’"
+_CURRENCY = "[$€£¥₹]"
+LIKE_NUMBER = (
+    rf"[-+−(]?{_CURRENCY}?\s?[-+−(]?[.,]?\p{{Nd}}[\p{{Nd}}.,{_GAPS}]*([eE][-+]?\d+)?\s?([-%)]|{_CURRENCY})?"
+    "|[-+]?(?i:inf|infinity)"
+)
+"""It takes in forms that are not read, such as 12% and (3), so that they are reported and do not become levels."""
+
+_TIME = r"([T ]+\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AaPp][Mm])? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
+_MONTH_NAMED = rf"\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
+LIKE_DATE = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_YEAR_LAST}|{_MONTH_NAMED}){_TIME}"
+
+TRUE_OR_FALSE = "(?i)true|false|wahr|falsch|vrai|faux"
+ANSWERS = ("(?i)yes|no|y|n", "(?i)t|f")
+TRUE = "(?i)true|wahr|vrai|yes|[yt]"
+
+
+def matches(words: Words, pattern: str) -> Mask:
+    return np.asarray(pc.match_substring_regex(words, f"^(?:{pattern})$").fill_null(False))
+
+
+def _number(mark: str) -> str:
+    """The pattern of a number with this decimal mark. Its digits may be grouped in threes, or in the Indian way."""
+    gap = f"[{',' if mark == '.' else '.'}{_GAPS}]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({gap}\d{{3}})+" + (r"|[1-9]\d?(,\d\d)+,\d{3}" if mark == "." else "")
+    return rf"[-+]?((({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+
+
+def marks_shown(words: Words) -> set[str]:
+    """The decimal marks that some word proves, and ".," if one shows points between thousands, as 1.234,5 does."""
+    point, comma = matches(words, _number(".")), matches(words, _number(","))
+    shown = {".": point & ~comma, ",": comma & ~point, ".,": comma & matches(words, r".*\..*,.*")}
+    return {mark for mark, proves in shown.items() if proves.any()}
+
+
+def read_numbers(words: Words, mark: str | None, elsewhere: set[str], quote: Quote) -> NDArray[np.float64]:
+    """NaN where a word is no number. `elsewhere` holds the marks that the rest of the file shows."""
+    words = pc.replace_substring(words, "−", "-")
+    if signs := pc.extract_regex(words[:1000], f"(?P<sign>{_CURRENCY})").drop_null():
+        words = pc.replace_substring_regex(words, f"[{_GAPS}]?[{signs[0]['sign']}][{_GAPS}]?", "")  # One currency.
+    legal = {mark: matches(words, _number(mark)) for mark in ".,"}
+    mark = mark or _decimal_mark(words, legal["."], legal[","], elsewhere, quote)
+    digits = pc.replace_substring_regex(words, f"[{',' if mark == '.' else '.'}{_GAPS}]", "")
+    digits = pc.if_else(legal[mark], pc.replace_substring(digits, ",", "."), None)
+    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _decimal_mark(words: Words, point: Mask, comma: Mask, elsewhere: set[str], quote: Quote) -> str:
+    """Only a word such as 1.234 or 1,234 is legal under both marks and means two things."""
+    if (point & ~comma).sum() > (comma & ~point).sum():
+        return "."
+    shown = {",", *marks_shown(words), *(elsewhere & {".,"})} if (comma & ~point).any() else elsewhere
+    with_point, with_comma = (point & comma & matches(words, f".*[{mark}].*") for mark in ".,")
+    if shown == {"."} or not (shown or with_comma.any()):
+        return "."
+    points_group = shown == {",", ".,"} or matches(words, r"-?\d+(\.\d{3}){2,}").any()
+    if (doubtful := (with_point & (not points_group)) | (with_comma & ("." in shown or not shown))).any():
+        raise InputError(
+            f"{quote(doubtful)}, in which the mark could be a decimal one or separate thousands. "
+            "Say which mark is decimal: --decimal , or --decimal . (in Python, nllfit.File(path, decimal=','))."
+        )
+    return ","
+
+
+def read_dates(words: Words, day_first: bool | None, quote: Quote) -> pd.Series:
+    """In UTC, with NaT where a word is no date."""
+    text = pd.Series(pc.if_else(matches(words, LIKE_DATE), words, None).to_pylist(), dtype=object)
+    if (year_last := matches(words, f"({_YEAR_LAST}){_TIME}")).any():
+        parts = text[year_last].str.extract(r"(\d+)(\D)(\d+)\D(\d+)(.*)")
+        first, second, year = (parts[position].astype(int) for position in (0, 2, 3))
+        if day_first is None:
+            day_first = bool((first > 12).any() or (parts[1] == ".").all())
+            year_last[year_last] = first != second
+            if day_first == (second > 12).any() and year_last.any():
+                raise InputError(
+                    f"{quote(year_last)}, and the column does not settle whether the day or the month comes first. "
+                    "Say which: --day-first or --month-first (in Python, nllfit.File(path, day_first=True))."
+                )
+        day, month = (first, second) if day_first else (second, first)
+        year += (year < 100) * np.where(year < 69, 2000, 1900)
+        ordered = year.astype(str) + "-" + month.astype(str) + "-" + day.astype(str) + parts[4].astype(str)
+        text[parts.index] = ordered.where(month <= 12)
+    return pd.to_datetime(text, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)

@@ -1,0 +1,60 @@
+"""A file, and what its owner knows about it."""
+
+import gzip
+import os
+import sys
+import zlib
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from nllfit.errors import InputError
+
+
+@dataclass(frozen=True)
+class File:
+    """A path, with options that settle what the file leaves open. Use it wherever `data` is taken.
+
+    Args:
+        path: A CSV, TSV, Parquet or xlsx file, perhaps gzipped, or "-" for standard input.
+        sheet: The name of a workbook's sheet. By default, the one that has the columns.
+        decimal: "." or ",". The other mark then separates thousands.
+        day_first: Whether 03/04/2024 is in April.
+        missing: Words that mean a missing value in every column, such as "NA" or "-999".
+        keep_case: Whether levels such as Aa and AA are meant to differ.
+    """
+
+    path: str | os.PathLike[str]
+    sheet: str | None = None
+    _: KW_ONLY
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    missing: str | Collection[str] = ()
+    keep_case: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
+
+    def __str__(self) -> str:
+        return "standard input" if self.path == "-" else os.fspath(self.path)
+
+    @property
+    def missing_words(self) -> list[str]:
+        return [self.missing] if isinstance(self.missing, str) else [str(word) for word in self.missing]
+
+    def read(self) -> bytes:
+        """The content, unpacked."""
+        try:
+            path = Path(self.path).expanduser()
+            content = path.read_bytes() if self.path != "-" and path.is_file() else self._stream
+            return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        except (OSError, EOFError, zlib.error, ValueError, RuntimeError) as error:
+            raise InputError(f"Cannot read {self}: {getattr(error, 'strerror', None) or error}.") from None
+
+    @cached_property
+    def _stream(self) -> bytes:
+        """A pipe can be read only once, so its content is kept."""
+        return sys.stdin.buffer.read() if self.path == "-" else Path(self.path).expanduser().read_bytes()
