@@ -4,28 +4,29 @@ from collections.abc import Callable
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family
-from nllfit.families.binomial import Bernoulli, Binomial
-from nllfit.families.categorical import Categorical
+from nllfit.families.beta import Beta, BetaBinomial
+from nllfit.families.binomial import Bernoulli, Binomial, RobustBernoulli
+from nllfit.families.categorical import Categorical, Ordinal
 from nllfit.families.counts import NegativeBinomial, Poisson
+from nllfit.families.extremes import GeneralizedExtremeValue, GeneralizedPareto
 from nllfit.families.gamma import Gamma
 from nllfit.families.laplace import Laplace
+from nllfit.families.lifetimes import InverseGaussian, LogNormal, Weibull
 from nllfit.families.mixture import Mixture
 from nllfit.families.normal import Normal, StudentT
+from nllfit.families.skewed import BoxCoxT, SinhArcsinh
+from nllfit.families.tweedie import Tweedie
+from nllfit.families.zeros import Hurdle, ZeroInflated
 from nllfit.spelling import build
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     family.name: family
     for family in (
-        Normal,
-        StudentT,
-        Gamma,
-        Bernoulli,
-        Binomial,
-        Categorical,
-        Poisson,
-        NegativeBinomial,
-        Laplace,
-        Mixture,
+        *(Normal, StudentT, Laplace, SinhArcsinh, GeneralizedExtremeValue),
+        *(Gamma, LogNormal, InverseGaussian, Weibull, BoxCoxT, GeneralizedPareto, Tweedie, Beta),
+        *(Poisson, NegativeBinomial, Binomial, BetaBinomial),
+        *(Bernoulli, RobustBernoulli, Categorical, Ordinal),
+        *(ZeroInflated, Hurdle, Mixture),
     )
 }
 
@@ -36,4 +37,4 @@ def get_family(family: str | Family) -> Family:
         return family
     if not isinstance(family, str):
         raise InputError(f"The family must be a name such as 'gamma' or a Family object, not {family!r}.")
-    return build(family, "family", FAMILIES)
+    return build(family, "family", FAMILIES | {"generalised_pareto": GeneralizedPareto})

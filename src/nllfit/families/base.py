@@ -74,6 +74,8 @@ class Family:
     """The classes, where y counts them off from 0."""
     has_classes = False
     ordered = True
+    has_intercept = True
+    """False where other parameters take the place of the location's intercept."""
     restarts = 0
     """How many further starts to try, where the likelihood has several optima."""
     elsewhere = ""
@@ -148,7 +150,7 @@ class Family:
         return None
 
     def least_leeway(self, y: Array, weights: Array) -> float | None:
-        """A tighter leeway to fit this sample with, if a spread that collapses is a fault of the fit and not a finding."""
+        """A tighter leeway to fit this sample with, if a spread that collapses is a fault and not a finding."""
         return None
 
     def relabelling(self, raw: Array) -> Array:
@@ -189,7 +191,9 @@ class Family:
 
     # Equal families share their compiled kernels.
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == repr(self)
+        if type(other) is not type(self) or repr(other) != repr(self):
+            return False
+        return all(part == vars(other)[name] for name, part in vars(self).items() if isinstance(part, Family))
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -207,3 +211,9 @@ def moments(y: Array, weights: Array) -> tuple[float, float]:
     mean = weights @ y / total
     spread = np.sqrt(weights @ (y - mean) ** 2 / total)
     return mean, spread if spread > 1e-14 * abs(mean) else abs(mean) or 1.0
+
+
+def quartiles(y: Array, weights: Array) -> tuple[float, float]:
+    """The weighted median and interquartile range of a sample, whose moments may be ruled by one outlier."""
+    low, median, high = np.quantile(y, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf")
+    return median, high - low or 1.4 * moments(y, weights)[1]

@@ -7,10 +7,10 @@ import numpy as np
 
 from nllfit.errors import InputError, listed
 from nllfit.families.base import Family, Level, Parameter, Params
-from nllfit.families.links import LOGIT
-from nllfit.families.maths import Array, gammaln, log, log1m, maximum, times, where
+from nllfit.families.links import LOGIT, LOGIT_TO_HALF
+from nllfit.families.maths import Array, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
 from nllfit.families.special import Tails, beta_tails
-from nllfit.families.support import BINARY, COUNT, PROBABILITY
+from nllfit.families.support import BINARY, COUNT, PROBABILITY, Support
 
 
 class Bernoulli(Family):
@@ -55,6 +55,36 @@ class Bernoulli(Family):
         return p * (1 - p)
 
     def mode(self, p: Array) -> Array:
+        return p > 0.5
+
+
+class RobustBernoulli(Bernoulli):
+    """A Bernoulli with chance p whose label is then wrong with chance flip, so a few stray labels bend no slope."""
+
+    name = "robust_bernoulli"
+    parameters = (
+        Parameter("p", LOGIT, PROBABILITY),
+        Parameter("flip", LOGIT_TO_HALF, Support("from 0 to 0.5", 0, 0.5, closed=True)),
+    )
+    elsewhere = ""
+
+    def log_kernel(self, y: Array, p: Array, flip: Array) -> Array:  # type: ignore[override]
+        return logaddexp(log(flip), log1p(-2 * flip) + super().log_kernel(y, p))
+
+    def log_tails(self, y: Array, p: Array, flip: Array) -> Tails:  # type: ignore[override]
+        return self.log_kernel(0 * y, p, flip), self.log_kernel(0 * y + 1, p, flip)
+
+    def start(self, y: Array, weights: Array) -> Params:
+        p = super().start(y, weights)["p"]
+        return {"p": p, "flip": min(p, 1 - p) / 10}
+
+    def mean(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
+        return flip + (1 - 2 * flip) * p
+
+    def variance(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
+        return self.mean(p, flip) * self.mean(1 - p, flip)
+
+    def mode(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
         return p > 0.5
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nllfit.errors import InputError
+from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family, Level, Parameter, Params
-from nllfit.families.links import SOFTMAX
-from nllfit.families.maths import Array, log, logsumexp, where
+from nllfit.families.links import CLOGLOG, INCREASING, LATENT, LOGIT, PROBIT, SOFTMAX
+from nllfit.families.maths import Array, concatenate, log, log1mexp, logsumexp, plain, where
 from nllfit.families.special import Tails
-from nllfit.families.support import PROBABILITY, Support
+from nllfit.families.support import PROBABILITY, REAL, Support
 
 MOST_CLASSES = 200
 
@@ -90,3 +90,61 @@ class Categorical(Classes):
 
     def start(self, y: Array, weights: Array) -> Params:
         return {"p": self.shares(y, weights)}
+
+
+class Ordinal(Classes):
+    """Ordered classes, with P(y ≤ class k) = logistic(cut[k] - mu). `link=probit` or `cloglog` changes the curve.
+
+    The cuts take the place of mu's intercept.
+    """
+
+    name = "ordinal"
+    has_intercept = False
+    elsewhere = "`MASS::polr`"
+
+    def __init__(self, levels: Sequence[Level] = (), link: str = "logit") -> None:
+        curves = {curve.name: curve for curve in (LOGIT, PROBIT, CLOGLOG)}
+        if not isinstance(link, str) or link not in curves:
+            raise unknown("ordinal link", link, curves)
+        super().__init__(levels)
+        self._curve, self._links = curves[link], {} if link == "logit" else {"link": link}
+
+    def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
+        cuts = tuple(str(number) for number in range(1, len(classes)))
+        return Parameter("mu", LATENT, REAL), Parameter("cut", INCREASING, REAL, cuts)
+
+    def class_count(self, params: Params) -> int:
+        return params["cut"].shape[-1] + 1 if "cut" in params else 0
+
+    def with_levels(self, levels: Sequence[Level], ordered: bool) -> Family:
+        if not (self.levels or ordered) and any(isinstance(level, str) for level in levels):
+            raise InputError(
+                f"Its classes ({listed(map(repr, levels))}) have no order. List them from lowest to highest in "
+                "ordinal(levels=[...]), or give the column an ordered categorical type."
+            )
+        return super().with_levels(levels, ordered)
+
+    def _log_between(self, y: Array, below: Array, above: Array) -> Array:
+        """The log chance of class y, from the cuts either side of it, less mu. An end class has only one."""
+        curve, is_first, is_last = self._curve, y == 0, y == len(self.levels) - 1
+        on_left = is_first | (~is_last & (below < 0))  # The difference is taken in the tail where both are small.
+        larger = where(on_left, curve.log(above), curve.log1m(below))
+        smaller = where(on_left, curve.log(below), curve.log1m(above))
+        return larger + where(is_first | is_last, 0.0, log1mexp(where(is_first | is_last, -1.0, smaller - larger)))
+
+    def _cut_above(self, y: Array, mu: Array, cut: Array) -> Array:
+        return where(y[..., None] == self._codes[:-1], cut, 0.0).sum(axis=-1) - mu
+
+    def log_kernel(self, y: Array, mu: Array, cut: Array) -> Array:  # type: ignore[override]
+        return self._log_between(y, self._cut_above(y - 1, mu, cut), self._cut_above(y, mu, cut))
+
+    def log_tails(self, y: Array, mu: Array, cut: Array) -> Tails:  # type: ignore[override]
+        above = self._cut_above(y, mu, cut)
+        return self._curve.log(above), self._curve.log1m(above)
+
+    def log_probabilities(self, mu: Array, cut: Array) -> Array:
+        gaps = plain(cut) - plain(mu)[..., None]
+        return self._log_between(self._codes, concatenate(gaps[..., :1], gaps), concatenate(gaps, gaps[..., -1:]))
+
+    def start(self, y: Array, weights: Array) -> Params:
+        return {"mu": 0.0, "cut": self._curve.forward(self.shares(y, weights).cumsum()[:-1])}

@@ -59,7 +59,7 @@ class Distribution:
     @property
     def probabilities(self) -> Floats:
         """The chance of each class, (rows, classes)."""
-        return np.exp(self._map(numerics.logpdf, np.arange(len(self.classes))[:, None])).T
+        return np.exp(self._map(numerics.logpdf, np.arange(len(self.classes), dtype=float)[:, None])).T
 
     def mean(self) -> Floats:
         if self._has_labels:
@@ -223,6 +223,8 @@ def _quantile(family: Family, q: Array, params: Params) -> Array:
         if family.support.discrete
         else family.quantile(levels, **natural(params))
     )
+    if family.support.closed and not family.support.discrete:
+        inside = np.where(levels <= np.exp(numerics.log_tails(family, lower + 0 * q, params)[0]), lower, inside)
     return np.select([q == 0, q == 1], [lower, upper], inside)
 
 

@@ -1,10 +1,10 @@
 """Links: maps from an unconstrained value, which optimisers move freely, to a legal parameter."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, SupportsIndex
 
 import numpy as np
-from scipy import special
 
 from nllfit.families import maths as m
 from nllfit.families.maths import Array
@@ -34,6 +34,12 @@ class Link:
     def log1m(self, raw: Array) -> Array:
         return self.exact_log1m(raw) if self.exact_log1m else m.log1p(-self.inverse(raw))
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """The links below hold lambdas, so they are pickled by name."""
+        return next((name for name, value in globals().items() if value is self), None) or super().__reduce_ex__(
+            protocol
+        )
+
 
 def _same(x: Array) -> Array:
     return x
@@ -43,8 +49,12 @@ def _log_softplus(raw: Array) -> Array:
     return m.where(raw < -40, raw, m.log(m.softplus(m.maximum(raw, -41.0))))
 
 
+def _log1m_cloglog(raw: Array) -> Array:
+    return -m.exp(m.minimum(raw, 700.0))  # An overflow makes derivatives NaN, even in a branch that is not taken.
+
+
 def _log_cloglog(raw: Array) -> Array:
-    return m.where(raw < -40, raw, m.log1mexp(-m.exp(m.maximum(raw, -41.0))))
+    return m.where(raw < -40, raw, m.log1mexp(_log1m_cloglog(m.minimum(m.maximum(raw, -41.0), 8.0))))
 
 
 def _log_softmax(raw: Array) -> Array:
@@ -53,27 +63,25 @@ def _log_softmax(raw: Array) -> Array:
 
 
 IDENTITY = Link("identity", _same, _same, REAL)
-LOG = Link("log", np.log, m.exp, POSITIVE, _same, m.log1mexp, unitless=True)
-SOFTPLUS = Link("softplus", lambda x: x + np.log(-np.expm1(-x)), m.softplus, POSITIVE, _log_softplus)
+LOG = Link("log", m.log, m.exp, POSITIVE, _same, m.log1mexp, unitless=True)
+SOFTPLUS = Link("softplus", lambda x: x + m.log(-m.expm1(-x)), m.softplus, POSITIVE, _log_softplus)
 ABS = Link("abs", _same, m.absolute, NON_NEGATIVE)
-SQRT = Link("sqrt", np.sqrt, lambda raw: raw**2, NON_NEGATIVE)
+SQRT = Link("sqrt", m.sqrt, lambda raw: raw**2, NON_NEGATIVE)
 INVERSE = Link("inverse", lambda x: 1 / x, lambda raw: 1 / raw, REAL)
-LOGIT = Link(
-    "logit", special.logit, m.expit, PROBABILITY, lambda raw: -m.softplus(-raw), lambda raw: -m.softplus(raw), True
-)
-PROBIT = Link("probit", special.ndtri, m.ndtr, PROBABILITY, m.log_ndtr, lambda raw: m.log_ndtr(-raw), True)
+LOGIT = Link("logit", m.logit, m.expit, PROBABILITY, lambda raw: -m.softplus(-raw), lambda raw: -m.softplus(raw), True)
+PROBIT = Link("probit", m.ndtri, m.ndtr, PROBABILITY, m.log_ndtr, lambda raw: m.log_ndtr(-raw), True)
 CLOGLOG = Link(
     "cloglog",
-    lambda p: np.log(-np.log1p(-p)),
-    lambda raw: -m.expm1(-m.exp(raw)),
+    lambda p: m.log(-m.log1p(-p)),
+    lambda raw: -m.expm1(_log1m_cloglog(raw)),
     PROBABILITY,
     _log_cloglog,
-    lambda raw: -m.exp(raw),
+    _log1m_cloglog,
     unitless=True,
 )
 SOFTMAX = Link(
     "softmax",
-    lambda p: np.log(p[..., 1:] / p[..., :1]),
+    lambda p: m.log(p[..., 1:] / p[..., :1]),
     lambda raw: m.exp(_log_softmax(raw)),
     PROBABILITY,
     _log_softmax,
@@ -81,6 +89,29 @@ SOFTMAX = Link(
     condition=("sum to 1", lambda p: not (np.abs(p.sum(axis=-1) - 1) > 1e-6).any()),
 )
 """Acts on a whole vector: K probabilities from K - 1 raw values, with the first class as the reference."""
+INCREASING = Link(
+    "first, then log of each step",
+    lambda cuts: m.concatenate(cuts[..., :1], m.log(cuts[..., 1:] - cuts[..., :-1])),
+    lambda raw: m.cumsum(m.concatenate(raw[..., :1], m.exp(raw[..., 1:])), axis=-1),
+    REAL,
+    unitless=True,
+    condition=("increase", lambda cuts: not (np.diff(cuts) <= 0).any()),
+)
+
+
+def _logit_between(lower: float, upper: float) -> Link:
+    return Link(
+        f"logit from {lower:g} to {upper:g}",
+        lambda x: m.logit((x - lower) / (upper - lower)),
+        lambda raw: lower + (upper - lower) * m.expit(raw),
+        Support(f"between {lower:g} and {upper:g}, excluding both", lower, upper),
+        unitless=True,
+    )
+
+
+LOGIT_TO_HALF, LOGIT_FROM_ONE = _logit_between(0, 0.5), _logit_between(1, 2)
+LATENT = replace(IDENTITY, unitless=True)
+"""The identity, on a scale that has no units."""
 
 LINKS = {link.name: link for link in (IDENTITY, LOG, SOFTPLUS, ABS, SQRT, INVERSE, LOGIT, PROBIT, CLOGLOG)}
 """The links that users may choose between."""

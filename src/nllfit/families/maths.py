@@ -83,8 +83,8 @@ absolute, exp, expm1, log1p, sqrt = map(_either, ("abs", "exp", "expm1", "log1p"
 arcsinh, cosh, sinh, floor = map(_either, ("arcsinh", "cosh", "sinh", "floor"))
 logaddexp, maximum, minimum, where = map(_either, ("logaddexp", "maximum", "minimum", "where"))
 cumsum, isfinite, zeros_like = map(_either, ("cumsum", "isfinite", "zeros_like"))
-expit, gammaln, log_ndtr, ndtr = (
-    _either(name, special, "jax.scipy.special") for name in ("expit", "gammaln", "log_ndtr", "ndtr")
+expit, gammaln, log_ndtr, logit, ndtr, ndtri = (
+    _either(name, special, "jax.scipy.special") for name in ("expit", "gammaln", "log_ndtr", "logit", "ndtr", "ndtri")
 )
 _log = _either("log")
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.base import Family, Parameter, Params, moments, quartiles
 from nllfit.families.links import IDENTITY, LOG
 from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, where
 from nllfit.families.special import Tails, beta_tails, from_one_tail, log_rising
@@ -81,9 +81,8 @@ class StudentT(Family):
         return from_one_tail(where(central, line, outer) - LOG_2, central | (z < 0))
 
     def start(self, y: Array, weights: Array) -> Params:
-        # Quartiles, because the sample's moments may be ruled by one outlier.
-        low, median, high = np.quantile(y, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf")
-        return {"mu": median, "sigma": (high - low) / 1.4 or moments(y, weights)[1], "nu": 8.0}
+        median, spread = quartiles(y, weights)
+        return {"mu": median, "sigma": spread / 1.4, "nu": 8.0}
 
     def mean(self, mu: Array, sigma: Array, nu: Array) -> Array:
         return np.where(nu > 1, mu, np.nan)

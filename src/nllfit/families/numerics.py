@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -121,10 +122,26 @@ def landmarks(family: Family, params: Params) -> Array:
 
 
 def mode(family: Family, params: Params, candidates: Array = None) -> Array:
-    """The highest point of the density: the best of some candidates, then a golden-section search around it."""
-    points = landmarks(family, params)
+    """The highest point of the density, or the point mass of a continuous family that has one worth the name.
+
+    Rows may have any shape. The axes of `candidates` are in reverse: the candidates first, then the rows' last.
+    """
+    shape = np.broadcast_shapes(*map(np.shape, params.values())) if candidates is None else candidates.T.shape[:-1]
+    tails = {name: value.shape[len(shape) :] for name, value in params.items()}
+    params = {name: np.broadcast_to(params[name], shape + tail).reshape(-1, *tail) for name, tail in tails.items()}
+    modes = np.full(math.prod(shape), float(family.support.lower))
+    rows = np.arange(len(modes))
+    if family.support.closed and not family.support.discrete:
+        rows = np.flatnonzero(logpdf(family, modes, params) < np.log(_LANDMARKS[0]))
+    points = landmarks(family, take(params, rows))
     if candidates is not None:
-        points = np.sort(np.concatenate([points, candidates]), axis=0)
+        points = np.sort(np.concatenate([points, candidates.T.reshape(-1, len(candidates))[rows].T]), axis=0)
+    modes[rows] = _peak(family, take(params, rows), points)
+    return modes.reshape(shape)
+
+
+def _peak(family: Family, params: Params, points: Array) -> Array:
+    """The best of some sorted points, then a golden-section search around it."""
     whole = np.round if family.support.discrete else np.asarray
 
     def height(y: Array) -> Array:

@@ -1,30 +1,65 @@
 """Special functions that stay exact at extreme arguments, and that JAX can differentiate in every one of them."""
 
-from collections.abc import Callable
-from functools import cache
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from nllfit.families import maths as m
+from nllfit.families.loops import count_down, looping
 from nllfit.families.maths import LOG_SQRT_2PI, Array
 
 Tails = tuple[Array, Array]
 """log P(Y ≤ y) and log P(Y > y)."""
 
-_STIRLING = (-3617 / 122400, 1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 _UNDERFLOW = 1e-280
 _MOST_TERMS = 50_000
+
+
+def _power_series(x: Array, coefficients: Sequence[float]) -> Array:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _across_zero(x: Array, formula: Callable[[Array], Array], coefficients: Sequence[float]) -> Array:
+    """A formula that is 0 / 0 at 0, with its Taylor series in its place near there."""
+    near = m.absolute(x) < 0.02
+    return m.where(near, _power_series(m.where(near, x, 0.0), coefficients), formula(m.where(near, 0.5, x)))
+
+
+def expm1_ratio(x: Array) -> Array:
+    """(eˣ - 1) / x."""
+    return _across_zero(x, lambda x: m.expm1(x) / x, [1 / math.factorial(k + 1) for k in range(9)])
+
+
+def log1p_ratio(x: Array) -> Array:
+    """log(1 + x) / x."""
+    return _across_zero(x, lambda x: m.log1p(x) / x, [(-1) ** k / (k + 1) for k in range(11)])
+
+
+def log_gamma_bend(x: Array) -> Array:
+    """(log Γ(1 - x) - γ x) / x², with γ Euler's constant."""
+    coefficients = [float(special.zeta(k)) / k for k in range(2, 12)]
+    return _across_zero(x, lambda x: (m.gammaln(1 - x) - np.euler_gamma * x) / x**2, coefficients)
+
+
+def log_mills_ratio(x: Array) -> Array:
+    """log of the standard normal's upper tail over its density."""
+    near, far = m.where(x < 19, x, 0.0), m.where(x < 19, 19.0, x)
+    series = _power_series(-1 / far**2, [math.prod(range(1, 2 * k, 2)) for k in range(10)])
+    return m.where(x < 19, m.log_ndtr(-near) + near**2 / 2 + LOG_SQRT_2PI, m.log(series / far))
 
 
 def stirling_error(x: Array) -> Array:
     """log Γ(x) less Stirling's approximation to it, (x - ½) log x - x + ½ log 2π."""
     small = x < 8
     z = m.where(small, x + 8, x)
-    series, step = 0.0, 1 / (z * z)
-    for coefficient in _STIRLING:
-        series = series * step + coefficient
+    series = _power_series(1 / (z * z), _STIRLING)
     # Below 8 the series is too rough, so it is taken at x + 8 and brought down by Γ(x + 1) = x Γ(x).
     low = m.where(small, x, 1.0)
     pair = low * (low + 8)
@@ -54,6 +89,11 @@ def from_one_tail(log_tail: Array, is_lower: Array) -> Tails:
     """Both tails, from whichever of them is known precisely."""
     rest = m.log1mexp(log_tail)
     return m.where(is_lower, log_tail, rest), m.where(is_lower, rest, log_tail)
+
+
+def from_smaller_tail(logcdf: Array, logsf: Array) -> Tails:
+    """Both tails, from two that are each precise only while small."""
+    return from_one_tail(m.where(logcdf < logsf, logcdf, logsf), logcdf < logsf)
 
 
 def gamma_tails(shape: Array, log_x: Array) -> Tails:
@@ -94,87 +134,42 @@ def _mend_underflow(lower: Array, upper: Array, by_fraction: Callable[..., Tails
 
 def _gamma_tails_by_fraction(shape: Array, log_x: Array) -> Tails:
     x = m.exp(log_x)
-    log_tail = log_gamma_kernel(shape, log_x - m.log(shape)) - m.log(_continued(_gamma_terms, shape, x))
+    log_tail = log_gamma_kernel(shape, log_x - m.log(shape)) - m.log(_gamma_fraction(shape, x))
     return from_one_tail(log_tail, x < shape + 4)
 
 
 def _beta_tails_by_fraction(a: Array, b: Array, logit: Array) -> Tails:
     is_lower = logit < m.log((a + 1) / (b + 1))
     a, b, logit = m.where(is_lower, a, b), m.where(is_lower, b, a), m.where(is_lower, logit, -logit)
-    return from_one_tail(log_beta_kernel(a, b, logit) - m.log(_continued(_beta_terms, a, b, logit)), is_lower)
+    return from_one_tail(log_beta_kernel(a, b, logit) - m.log(_beta_fraction(a, b, logit)), is_lower)
 
 
-Terms = tuple[Array, Callable[[Array], Array], Callable[[Array], Array]]
-"""How many terms b₀ + a₁ / (b₁ + a₂ / ...) needs, then aₙ and bₙ as functions of n."""
+# The fractions are evaluated from their last terms back. The count of terms is fixed beforehand: at a whole-number
+# shape the value settles early, but its derivatives do not.
 
 
-def _gamma_terms(a: Array, x: Array) -> Terms:
+@looping
+def _gamma_fraction(a: Array, x: Array) -> Array:
     """Euler's fraction for the power series of the lower tail, and Legendre's for the upper (DLMF 8.7.1, 8.9.2)."""
-    lower = x < a + 4
-    count = 35 + m.minimum(9 * m.sqrt(a), 40 / m.absolute(m.log(x / a)))
-    return (
-        count,
-        lambda n: m.where(lower, -(a + n - 1) * x, n * (a - n)),
-        lambda n: m.where(lower, a + n + x * (n > 0), x + 2 * n + 1 - a),
-    )
+
+    def step(n: Array, rest: Array, a: Array, x: Array) -> Array:
+        lower = a + n - 1 + x * (n > 1) - (a + n - 1) * x / rest
+        return m.where(x < a + 4, lower, x + 2 * n - 1 - a + n * (a - n) / rest)
+
+    count = 36 + m.minimum(9 * m.sqrt(a), 40 / m.absolute(m.log(x / a)))
+    return count_down(step, m.minimum(count, _MOST_TERMS), np.inf, a, x)
 
 
-def _beta_terms(a: Array, b: Array, logit: Array) -> Terms:
+@looping
+def _beta_fraction(a: Array, b: Array, logit: Array) -> Array:
     """The even part of DLMF 8.17.22, arranged so that nothing cancels when a is huge."""
-    x = m.expit(logit)
-    gap = a * m.expit(-logit) - b * x
+
+    def step(n: Array, rest: Array, a: Array, b: Array, x: Array, gap: Array) -> Array:
+        k = n - 1
+        whole = k + k * (b - k) * x / (a + m.maximum(2 * k - 1, 1.0)) + (a + k) * (gap + 1 + k * (2 - x)) / (a + k + n)
+        return whole + (a + k) * (a + b + k) * n * (b - n) * (x / (a + k + n)) ** 2 / rest
+
+    x, complement = m.expit(logit), m.expit(-logit)
     count = 100 + m.minimum(4 * m.sqrt(m.minimum(a, b)), 40 / m.absolute(logit - m.log(a / b)))
-
-    def numerator(n: Array) -> Array:
-        return (a + n - 1) * (a + b + n - 1) * n * (b - n) * (x / (a + 2 * n - 1)) ** 2
-
-    def denominator(n: Array) -> Array:
-        return (
-            n + n * (b - n) * x / (a + m.maximum(2 * n - 1, 1.0)) + (a + n) * (gap + 1 + n * (2 - x)) / (a + 2 * n + 1)
-        )
-
-    return count, numerator, denominator
-
-
-def _continued(terms: Callable[..., Terms], *arguments: Array) -> Array:
-    """A continued fraction, evaluated from its last term back.
-
-    The count of terms is fixed beforehand: at a whole-number shape the value settles early, but its derivatives do not.
-    """
-    if m.is_jax(*arguments):
-        return _differentiable_fraction(terms)(*arguments)
-    count, numerator, denominator = terms(*arguments)
-    last = int(min(np.max(count), _MOST_TERMS))
-    value = denominator(float(last))
-    for n in range(last, 0, -1):
-        value = denominator(n - 1.0) + numerator(float(n)) / value
-    return value
-
-
-@cache
-def _differentiable_fraction(terms: Callable[..., Terms]) -> Callable[..., Array]:
-    import jax
-    import jax.numpy as jnp
-
-    def evaluate(*arguments: Array) -> Array:
-        count, numerator, denominator = terms(*arguments)
-        last = jax.lax.stop_gradient(jnp.floor(jnp.minimum(jnp.max(jnp.nan_to_num(count)), _MOST_TERMS)))
-
-        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            n, value = state
-            return n - 1, denominator(n - 1) + numerator(n) / value
-
-        return jax.lax.while_loop(lambda state: state[0] > 0, step, (last, denominator(last)))[1]
-
-    fraction = jax.custom_jvp(evaluate)
-
-    @fraction.defjvp
-    def differentiate(arguments: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-        # A loop of unknown length has only forward derivatives, so they are taken here and handed on as plain factors.
-        def along(direction: Array) -> tuple[Array, Array]:
-            return jax.jvp(evaluate, arguments, tuple(jnp.full_like(arguments[0], d) for d in direction))
-
-        value, partials = jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(arguments)))
-        return value, sum(partial * tangent for partial, tangent in zip(partials, tangents, strict=True))
-
-    return lambda *arguments: fraction(*jnp.broadcast_arrays(*(1.0 * argument for argument in arguments)))
+    count = m.minimum(count, 8 + b + 12 / m.arcsinh(m.exp(-logit / 2)))  # Past term b it converges geometrically.
+    return count_down(step, m.minimum(count, _MOST_TERMS), np.inf, a, b, x, a * complement - b * x)

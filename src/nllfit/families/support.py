@@ -16,11 +16,13 @@ class Support:
     closed: bool = False
     """Whether the finite ends belong. A continuous response closed at its lower end has a point mass there."""
     discrete: bool = False
+    open_above: bool = False
+    """Whether the upper end is left out of a closed support."""
 
     def contains(self, x: Array) -> Array:
         if not self.closed:
             return (x > self.lower) & (x < self.upper)
-        inside = (x >= self.lower) & (x <= self.upper) & (x < np.inf)
+        inside = (x >= self.lower) & (x < self.upper if self.open_above else x <= self.upper) & (np.abs(x) < np.inf)
         return inside & (x == np.floor(x)) if self.discrete else inside
 
     def covers(self, other: "Support") -> bool:

@@ -1,0 +1,115 @@
+"""Proportions, and successes whose chance varies from row to row: the beta and the beta-binomial."""
+
+import numpy as np
+from scipy import special
+
+from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.binomial import Binomial
+from nllfit.families.links import LOG, LOGIT
+from nllfit.families.loops import count_down, looping
+from nllfit.families.maths import Array, exp, log, log1m, where
+from nllfit.families.special import Tails, beta_tails, from_one_tail, log_beta_kernel, log_rising
+from nllfit.families.support import COUNT, POSITIVE, PROPORTION
+
+_BINOMIAL = Binomial()
+
+
+def _shapes(mu: Array, phi: Array) -> tuple[Array, Array]:
+    return mu * phi, exp(log1m(mu)) * phi
+
+
+class Beta(Family):
+    """Mean mu and precision phi, so the variance is mu (1 - mu) / (1 + phi)."""
+
+    name = "beta"
+    support = PROPORTION
+    parameters = (Parameter("mu", LOGIT, PROPORTION), Parameter("phi", LOG, POSITIVE))
+    elsewhere = "`betareg`; SciPy `beta(mu * phi, (1 - mu) * phi)`"
+
+    def log_kernel(self, y: Array, mu: Array, phi: Array) -> Array:
+        return log_beta_kernel(*_shapes(mu, phi), log(y) - log1m(y))
+
+    def log_constant(self, y: Array) -> Array:
+        return -log(y) - log1m(y)
+
+    def log_tails(self, y: Array, mu: Array, phi: Array) -> Tails:
+        return beta_tails(*_shapes(mu, phi), log(y) - log1m(y))
+
+    def start(self, y: Array, weights: Array) -> Params:
+        mean, spread = moments(y, weights)
+        return {"mu": mean, "phi": max(mean * (1 - mean) / spread**2 - 1, 0.5)}
+
+    def mean(self, mu: Array, phi: Array) -> Array:
+        return mu
+
+    def variance(self, mu: Array, phi: Array) -> Array:
+        return mu * (1 - mu) / (1 + phi)
+
+    def mode(self, mu: Array, phi: Array) -> Array:
+        a, b = _shapes(mu, phi)
+        return np.where((a > 1) & (b > 1), (a - 1) / (phi - 2), a > b)
+
+    def quantile(self, q: Array, mu: Array, phi: Array) -> Array:
+        return special.betaincinv(*_shapes(mu, phi), q)
+
+    def crps(self, y: Array, mu: Array, phi: Array) -> Array:
+        (a, b), inside, centre = _shapes(mu, phi), np.clip(y, 0, 1), special.logit(mu)
+        scatter = np.exp(2 * log_beta_kernel(a, b, centre) - log_beta_kernel(2 * a, 2 * b, centre))
+        density_term = np.exp(log_beta_kernel(a, b, special.logit(inside)))
+        return (y - mu) * (2 * special.betainc(a, b, inside) - 1) + 2 * (density_term - scatter) / phi
+
+    def sample(self, rng: np.random.Generator, mu: Array, phi: Array) -> Array:
+        return rng.beta(*_shapes(mu, phi))
+
+
+class BetaBinomial(Family):
+    """Successes in `y | trials(n)`, with a chance that is beta(mu, phi). It becomes the binomial as phi grows."""
+
+    name = "beta_binomial"
+    support = COUNT
+    parameters = Beta.parameters
+    given = ("trials",)
+    elsewhere = "gamlss `BB`, with sigma = 1 / phi; SciPy `betabinom(trials, mu * phi, (1 - mu) * phi)`"
+
+    def log_kernel(self, y: Array, mu: Array, phi: Array, trials: Array) -> Array:
+        a, b = _shapes(mu, phi)
+        excess = log_rising(a, y) + log_rising(b, trials - y) - log_rising(phi, trials)
+        return _BINOMIAL.log_kernel(y, mu, trials) + excess
+
+    log_constant, limits = _BINOMIAL.log_constant, _BINOMIAL.limits
+
+    def log_tails(self, y: Array, mu: Array, phi: Array, trials: Array) -> Tails:
+        # The tail that points away from the mean is summed. An upper tail of successes is a lower tail of failures.
+        (a, b), is_lower = _shapes(mu, phi), y + 0.5 < trials * mu
+        a, b, last = where(is_lower, a, b), where(is_lower, b, a), where(is_lower, y, trials - y - 1)
+        log_mass = self.logpdf(where(is_lower, y, y + 1), mu=mu, phi=phi, trials=trials)
+        return from_one_tail(log_mass + log(_tail_over_mass(last, trials, a, b)), is_lower)
+
+    def start(self, y: Array, weights: Array, trials: Array) -> Params:
+        mu = _BINOMIAL.start(y, weights, trials)["p"]
+        excess = weights @ ((y - trials * mu) ** 2 / (mu * (1 - mu)) - trials)
+        correlation = excess / (weights @ (trials * (trials - 1)) or 1)
+        return {"mu": mu, "phi": 1 / np.clip(correlation, 0.05 / trials.max(initial=1), 0.5) - 1}
+
+    def mean(self, mu: Array, phi: Array, trials: Array) -> Array:
+        return trials * mu
+
+    def variance(self, mu: Array, phi: Array, trials: Array) -> Array:
+        return trials * mu * (1 - mu) * (phi + trials) / (phi + 1)
+
+    def mode(self, mu: Array, phi: Array, trials: Array) -> Array:
+        return np.minimum(np.floor((trials + 1) * Beta().mode(mu, phi)), trials)
+
+    def sample(self, rng: np.random.Generator, mu: Array, phi: Array, trials: Array) -> Array:
+        return _BINOMIAL.sample(rng, rng.beta(*_shapes(mu, phi)), trials)
+
+
+@looping
+def _tail_over_mass(y: Array, trials: Array, a: Array, b: Array) -> Array:
+    """P(Y ≤ y) / P(Y = y), by the ratios of neighbouring masses."""
+
+    def step(n: Array, total: Array, y: Array, trials: Array, a: Array, b: Array) -> Array:
+        k = y + 1 - n
+        return 1 + total * (k * (b + (trials - k))) / ((trials - k + 1) * (a + (k - 1)))
+
+    return count_down(step, y, 1.0, y, trials, a, b)

@@ -1,0 +1,126 @@
+"""Extremes: the largest value of each period, and the values above a high threshold."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from nllfit.errors import InputError
+from nllfit.families import numerics
+from nllfit.families.base import Family, Parameter, Params, quartiles
+from nllfit.families.links import CLOGLOG, IDENTITY, LOG
+from nllfit.families.maths import Array, exp, log, log1mexp, where
+from nllfit.families.special import Tails, expm1_ratio, log1p_ratio, log_gamma_bend
+from nllfit.families.support import POSITIVE, REAL, Support
+
+
+def _reduced(z: Array, xi: Array) -> tuple[Array, Array]:
+    """log(1 + xi z) / xi, which is z at xi = 0, and whether z is inside the support."""
+    inside = xi * z > -1
+    return z * log1p_ratio(where(inside, xi * z, 0.0)), inside
+
+
+def _expanded(t: Array, xi: Array) -> Array:
+    """The z whose reduced value is t."""
+    return t * expm1_ratio(xi * t)
+
+
+class GeneralizedExtremeValue(Family):
+    """P(Y ≤ y) = exp(-(1 + xi (y - mu) / sigma)^(-1 / xi)). The upper tail is heavy if xi > 0, and ends if xi < 0."""
+
+    name = "gev"
+    support = REAL
+    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE), Parameter("xi", IDENTITY, REAL))
+    elsewhere = "evd `gev`; SciPy `genextreme(-xi, mu, sigma)`"
+
+    def log_kernel(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Array:
+        t, inside = _reduced((y - mu) / sigma, xi)
+        t = where(inside, t, 0.0)
+        return where(inside, -log(sigma) - (1 + xi) * t - exp(-t), -np.inf)
+
+    def log_tails(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Tails:
+        t, inside = _reduced((y - mu) / sigma, xi)
+        t = where(inside, t, 0.0)
+        logcdf, logsf = where(xi > 0, -np.inf, 0.0), where(xi > 0, 0.0, -np.inf)
+        return where(inside, CLOGLOG.log1m(-t), logcdf), where(inside, CLOGLOG.log(-t), logsf)
+
+    def limits(self, mu: Array, sigma: Array, xi: Array) -> tuple[Array, Array]:
+        return np.where(xi > 0, mu - sigma / xi, -np.inf), np.where(xi < 0, mu - sigma / xi, np.inf)
+
+    def start(self, y: Array, weights: Array) -> Params:
+        # At xi = 0 every value is possible, but the lower tail falls so fast that sigma must reach the least one.
+        median, spread = quartiles(y, weights)
+        sigma = max(spread / 1.57, (median - y.min()) / 4)
+        return {"mu": median - 0.37 * sigma, "sigma": sigma, "xi": 0.0}
+
+    def mean(self, mu: Array, sigma: Array, xi: Array) -> Array:
+        return np.where(xi < 1, mu + sigma * _expanded(np.euler_gamma + xi * log_gamma_bend(xi), xi), np.inf)
+
+    def variance(self, mu: Array, sigma: Array, xi: Array) -> Array:
+        bend = 4 * log_gamma_bend(2 * xi) - 2 * log_gamma_bend(xi)
+        return np.where(xi < 0.5, (sigma * special.gamma(1 - xi)) ** 2 * _expanded(bend, xi**2), np.inf)
+
+    def bulk(self, mu: Array, sigma: Array, xi: Array) -> tuple[Array, Array]:
+        return mu, sigma
+
+    def mode(self, mu: Array, sigma: Array, xi: Array) -> Array:
+        return mu + sigma * np.where(xi > -1, _expanded(-np.log1p(xi), xi), -1 / xi)
+
+    def quantile(self, q: Array, mu: Array, sigma: Array, xi: Array) -> Array:
+        return mu + sigma * _expanded(-np.log(-np.log(q)), xi)
+
+    def crps(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Array:
+        return np.where(xi < 2, numerics.crps(self, y, {"mu": mu, "sigma": sigma, "xi": xi}), np.inf)
+
+
+class GeneralizedPareto(Family):
+    """P(Y > y) = (1 + xi (y - threshold) / sigma)^(-1 / xi), for values above `threshold`, which is 0 unless given."""
+
+    name = "generalized_pareto"
+    parameters = (Parameter("sigma", LOG, POSITIVE), Parameter("xi", IDENTITY, REAL))
+    elsewhere = "evd `gpd`; SciPy `genpareto(xi, threshold, sigma)`"
+
+    def __init__(self, threshold: float = 0, **links: str) -> None:
+        super().__init__(**links)
+        if not isinstance(threshold, Real) or not np.isfinite(threshold):
+            raise InputError(f"The threshold must be a number, not {threshold!r}.")
+        self.threshold = float(threshold)
+        self.support = Support(f"above {self.threshold:.15g}", self.threshold)
+
+    def options(self) -> dict[str, Any]:
+        return {"threshold": self.threshold} if self.threshold else {}
+
+    def log_kernel(self, y: Array, sigma: Array, xi: Array) -> Array:
+        t, inside = _reduced((y - self.threshold) / sigma, xi)
+        return where(inside, -log(sigma) - (1 + xi) * t, -np.inf)
+
+    def log_tails(self, y: Array, sigma: Array, xi: Array) -> Tails:
+        t, inside = _reduced((y - self.threshold) / sigma, xi)
+        return where(inside, log1mexp(-t), 0.0), where(inside, -t, -np.inf)
+
+    def limits(self, sigma: Array, xi: Array) -> tuple[Array, Array]:
+        return self.threshold, np.where(xi < 0, self.threshold - sigma / xi, np.inf)
+
+    def start(self, y: Array, weights: Array) -> Params:
+        return {"sigma": quartiles(y - self.threshold, weights)[0] / 0.72, "xi": 0.1}
+
+    def mean(self, sigma: Array, xi: Array) -> Array:
+        return np.where(xi < 1, self.threshold + sigma / (1 - xi), np.inf)
+
+    def variance(self, sigma: Array, xi: Array) -> Array:
+        return np.where(xi < 0.5, (sigma / (1 - xi)) ** 2 / (1 - 2 * xi), np.inf)
+
+    def bulk(self, sigma: Array, xi: Array) -> tuple[Array, Array]:
+        return self.quantile(0.5, sigma, xi), sigma
+
+    def mode(self, sigma: Array, xi: Array) -> Array:
+        return self.threshold + np.where(xi < -1, -sigma / xi, 0.0)
+
+    def quantile(self, q: Array, sigma: Array, xi: Array) -> Array:
+        return self.threshold + sigma * _expanded(-np.log1p(-q), xi)
+
+    def crps(self, y: Array, sigma: Array, xi: Array) -> Array:
+        t, inside = _reduced(np.maximum(y - self.threshold, 0) / sigma, xi)
+        capped_mean = np.where(inside, _expanded(t, xi - 1), 1 / (1 - xi))
+        return np.where(xi < 2, np.abs(y - self.threshold) + sigma * (1 / (2 - xi) - 2 * capped_mean), np.inf)
