@@ -233,6 +233,6 @@ def test_mixture_components_come_in_order_and_do_not_collapse_onto_ties():
     for seed in (0, 1):
         params = nf.fit("y ~ 1", {"y": y}, family="mixture(normal, 3)", seed=seed).predict({"y": [0]}).params
         assert_allclose([params[name][0] for name in params], [[0, 3, 8], [0.5, 0.3, 1], [0.6, 0.1, 0.3]], atol=0.12)
-    with pytest.warns(nf.FitWarning, match="sigma"):
+    with pytest.warns(nf.FitWarning, match="limit|vanished"):
         tied = nf.fit("y ~ 1", {"y": np.round(rng.normal(5, 0.8, 1000))}, family="mixture(normal, 3)")
     assert tied.predict({"y": [0]}).params["sigma"].min() > 0.3

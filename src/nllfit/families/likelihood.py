@@ -18,7 +18,9 @@ from nllfit.families.observed import Observed, log_probability
 BLOCK_ROWS = 16_384
 """Kernels are compiled for this many rows and for `_FEW_ROWS`, so that new data never recompile."""
 _FEW_ROWS = 1024
-_WALL_REACH = 9.0
+_STEEPNESS = 10.0
+WALL_REACH = 3.6
+"""Further than this from a wall, on the log scale, its push is below rounding."""
 
 
 class Term(NamedTuple):
@@ -129,7 +131,7 @@ def _walled(family: Family) -> list[tuple[Parameter, slice]]:
 def _near_wall(family: Family, raw: Array, walls: Array) -> bool:
     for parameter, at in _walled(family):
         logs = parameter.link.log(raw[at])
-        if min((logs.min(axis=1) - walls[0, at]).min(), (walls[1, at] - logs.max(axis=1)).min()) < _WALL_REACH:
+        if min((logs.min(axis=1) - walls[0, at]).min(), (walls[1, at] - logs.max(axis=1)).min()) < WALL_REACH:
             return True
     return False
 
@@ -147,7 +149,8 @@ def _kernel(family: Family, kind: str) -> Callable[..., Array]:
     def row_nll(raw: tuple[Array, ...], data: Array, setting: Array) -> Array:
         if kind == "wall":
             logs = [(j, p.link.log(raw[j])) for p, at in _walled(family) for j in range(at.start, at.stop)]
-            return data[0] * sum(exp(4 * (setting[0, j] - log)) + exp(4 * (log - setting[1, j])) for j, log in logs) / 4
+            excesses = [excess for j, log in logs for excess in (setting[0, j] - log, log - setting[1, j])]
+            return data[0] * sum(exp(_STEEPNESS * excess) for excess in excesses) / _STEEPNESS
         maths.rounding.set(setting)
         params = _linked(family, raw)
         bounds, given = tuple(data[1 : len(data) - len(family.given)]), data[len(data) - len(family.given) :]

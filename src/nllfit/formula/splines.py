@@ -58,10 +58,17 @@ def place_knots(values: Array, count: int) -> Array:
     """Half way between even in rank and even in value, so that both a crowded centre and a long tail get knots."""
     if len(values) <= count:
         return values
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
-    stretched = np.arcsinh((values - median) / (high - low))
-    position = np.linspace(0, 1, len(values)) + (stretched - stretched[0]) / (stretched[-1] - stretched[0])
-    return np.unique(np.interp(np.linspace(0, 2, count), position, values))
+    marks = np.quantile(values, np.linspace(0, 1, 21))
+    centre, scale, tenths = marks[10], marks[15] - marks[5], marks[2:] - marks[:-2]
+    if 14 * tenths.min() < scale:  # A skewed input has its detail where the values crowd.
+        centre, scale = marks[tenths.argmin() + 1], tenths.min()
+    stretched = np.arcsinh((values - centre) / scale)
+    # An empty stretch, such as the way out to an outlier, needs no knots.
+    stretched = np.r_[0, np.minimum(np.diff(stretched), 0.3).cumsum()]
+    position = np.linspace(0, 1, len(values)) + stretched / stretched[-1]
+    return values[
+        np.unique(np.interp(np.linspace(0, 2, count), position, np.arange(len(values))).round().astype(np.intp))
+    ]
 
 
 def make_spline(knots: Array, period: float | None = None) -> Spline:

@@ -57,8 +57,11 @@ class Curvature:
         values[self.others], values[self.run] = self.core.diagonal(), self.run_diagonal
         return values
 
-    def plus(self, diagonal: Array) -> "Curvature":
+    def plus(self, diagonal: Array, outer: Array = None) -> "Curvature":
+        """With a diagonal added, and the outer product of a vector that is 0 along the run."""
         core = self.core + np.diag(diagonal[self.others])
+        if outer is not None:
+            core += np.outer(outer[self.others], outer[self.others])
         return replace(self, core=core, run_diagonal=self.run_diagonal + diagonal[self.run])
 
     def dense(self) -> Array:
@@ -68,16 +71,21 @@ class Curvature:
             matrix[self.run, others], matrix[others, self.run] = self.border, self.border.T
         return matrix
 
-    def decoupled(self, first: Array, inverse: Inverse) -> "Curvature":
-        """The block among the `first` variables, beside the Schur complement that it leaves, with nothing between.
+    def decoupled(self, first: Array, inverse: Inverse, share: float) -> "Curvature":
+        """The block among the `first` variables and that among the rest, made positive, with nothing between them.
 
-        `inverse` inverts that block, perhaps after something was added to it. The run is among the first.
+        `inverse` inverts the first block, perhaps after something was added to it. The second is moved this `share` of
+        the way to its Schur complement. The run is among the first.
         """
         rest = ~first[self.others]
         between = np.zeros((len(first), rest.sum()))
         between[self.others], between[self.run] = self.core[:, rest], self.border[:, rest]
         core = self.core * (rest == rest[:, None])
-        core[np.ix_(rest, rest)] -= between.T @ inverse.times(between)
+        core[np.ix_(rest, rest)] -= share * between.T @ inverse.times(between)
+        scale = np.sqrt(np.abs(self.core.diagonal())) + (self.core.diagonal() == 0)
+        if lapack.dpotrf(core / scale / scale[:, None] + 1e-9 * np.eye(len(core)))[1]:
+            values, vectors = np.linalg.eigh(core / scale / scale[:, None])
+            core = (vectors * np.abs(values)) @ vectors.T * scale * scale[:, None]
         return replace(self, core=core, border=self.border * ~rest)
 
     def eliminated(self, free: Array) -> tuple[Array, Array, Array]:

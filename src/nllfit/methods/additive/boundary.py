@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from nllfit.families.likelihood import WALL_REACH
 from nllfit.families.maths import Array
 from nllfit.methods.additive.objective import Objective
 from nllfit.optimize.newton import RUNAWAY, Result
 
 _BOUNDLESS = 30.0
 """A standard error on the link scale that means that the data say nothing."""
+_WIDEST_RANGE = 11.0
 
 
 class Boundary(NamedTuple):
@@ -41,6 +43,21 @@ def find_boundary(objective: Objective, result: Result) -> Boundary | None:
     if not walled and not flat.shape[1]:
         flat = heading[:, None] / np.sqrt(abs(heading @ result.point.gradient))
     return Boundary(np.column_stack([flat, *walled]), flat, heading, bool(walled))
+
+
+def draw_walls_in(objective: Objective, x: Array) -> bool:
+    """Where a scale has collapsed in only some rows, stop it sooner, or the other rows' sums drown in rounding."""
+    sample, walls = objective.sample, objective.rows.walls
+    raw = np.hstack([sample.layout.raw(block.matrices, x) for block in sample.blocks])
+    is_split = np.zeros(len(raw), bool)
+    for parameter, at in sample.blocks[0].family.layout():
+        logs = parameter.link.log(raw[at])
+        room = np.minimum(logs.min(axis=1) - walls[0, at], walls[1, at] - logs.max(axis=1))
+        is_split[at] = (np.ptp(logs, axis=1) > _WIDEST_RANGE) & (room < _WIDEST_RANGE / 2)
+    if is_split.any():
+        walls[:, is_split] = walls[:, is_split].mean(axis=0) + np.array([[-1], [1]]) * _WIDEST_RANGE
+        objective.latest.clear()
+    return bool(is_split.any())
 
 
 def _flat_directions(objective: Objective, result: Result) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from nllfit.errors import listed
-from nllfit.families.likelihood import derivatives
+from nllfit.families.likelihood import derivatives, pairs
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame
 from nllfit.formula.smooths import Smooth
@@ -29,7 +29,9 @@ def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
     smooths = [(predictor, term) for predictor, term, _ in inference.terms() if isinstance(term, Smooth)]
     scores = _scores(inference, frames[0]) if smooths else None
     for predictor, term in smooths:
-        if scores and _is_too_stiff(term, frames[0], scores.rows, scores.lines[predictor]):
+        if scores and _is_too_stiff(
+            term, frames[0], scores.rows, scores.lines[predictor], scores.information[predictor]
+        ):
             sizes = [len(spline.roughness) for spline in term.splines]
             yield (
                 f"In {inference.family.labels[predictor]}, {term.name} seems too small for its curve: the residuals "
@@ -51,6 +53,8 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
     layout, solution = inference.layout, inference.solution
     predictor = inference.family.labels.index(parameter)
     ending = "Those terms have no standard errors. Predictions are at the limit."
+    if predictor < layout.locations and inference.family.restarts:
+        return f"The data do not settle {parameter} along {terms}: a component has vanished. {ending} Try fewer."
     if predictor < layout.locations:
         return (
             f"{parameter} has no finite estimate along {terms}: the response is perfectly predicted in some rows "
@@ -70,6 +74,7 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
 class _Scores(NamedTuple):
     rows: Array
     lines: Array
+    information: Array
 
 
 def _scores(inference: Inference, frame: Frame) -> _Scores:
@@ -80,22 +85,23 @@ def _scores(inference: Inference, frame: Frame) -> _Scores:
         if first < frame.n_rows:
             rows = np.arange(0, len(block), step)
             part = block if step == 1 else block[rows]
-            lines = derivatives(part.family, layout.raw(part.matrices, estimate.x), part.terms).gradient
-            parts.append((first + rows, lines))
+            found = derivatives(part.family, layout.raw(part.matrices, estimate.x), part.terms)
+            parts.append((first + rows, found.gradient, found.hessian[[a == b for a, b in pairs(len(found.gradient))]]))
         first += len(block)
     return _Scores(*(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)))
 
 
-def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array) -> bool:
+def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array, information: Array) -> bool:
     """Whether the scores, summed in bins a few times finer than the knots, are too large to be noise."""
     if (multiplier := smooth.multiplier(frame)) is not None:
-        score = score * multiplier[rows]
+        score, information = score * multiplier[rows], information * multiplier[rows] ** 2
     cells = np.zeros(len(rows), np.intp)
     for variable, spline in zip(smooth.inputs, smooth.splines, strict=True):
         x, parts = frame[variable][rows], 4 if len(smooth.inputs) == 1 else 2
         place = np.interp(x % spline.period if spline.period else x, spline.knots, np.arange(len(spline.knots)))
         cells = cells * parts * len(spline.knots) + np.round(parts * place).astype(np.intp)
-    sums, squares = np.bincount(cells, score), np.bincount(cells, score**2)
+    # Either estimate of a bin's variance can come out too small, so the larger is used.
+    sums, squares = np.bincount(cells, score), np.maximum(np.bincount(cells, score**2), np.bincount(cells, information))
     count = (squares > 0).sum()
     return (
         count > smooth.width + 1 and special.chdtrc(count, (sums[squares > 0] ** 2 / squares[squares > 0]).sum()) < 1e-4

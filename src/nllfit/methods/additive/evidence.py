@@ -5,8 +5,7 @@ RSS / (n - p), and it corrects every other family's spread and shape in the same
 objective's tilt, and refreshed as the estimates move.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,7 @@ import numpy as np
 from nllfit.families.maths import Array
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.penalties import Penalties
-from nllfit.methods.additive.sums import Sums
-from nllfit.optimize.curvature import Curvature, Inverse
+from nllfit.optimize.curvature import Inverse
 from nllfit.optimize.newton import line_search
 
 DIFFERENCE = 3e-5
@@ -48,15 +46,13 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
     stale, reach, last_move = np.inf, 0.0, np.zeros(len(log_strengths))
     damping, edf = np.ones(len(log_strengths)), objective.free.sum()
     for _ in range(200 if penalties.learned else 30):
-        sums = objective.sums(state.x)
-        assert sums.curvature is not None
         if stale > patience:
             _refresh_slope(objective, state, DIFFERENCE * objective.units * moving)
             stale = 0.0
 
         gain = 0.0
         if penalties.learned and reach < 2:
-            chosen, gain = _Quadratic(objective, penalties, state, sums).choose_strengths()
+            chosen, gain = _Quadratic(objective, penalties, state).choose_strengths()
             move = chosen - state.log_strengths
             damping = np.where(move * last_move < -0.5 * last_move**2, damping / 2, np.minimum(1.2 * damping, 1))
             state.log_strengths, last_move = state.log_strengths + damping * move, move
@@ -66,7 +62,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
         assert point.curvature is not None
         inverse = point.curvature.inverse(objective.free)
         step = -inverse.times(point.gradient)
-        edf, last_edf = objective.free.sum() - objective.precision @ inverse.variances(), edf
+        edf, last_edf = objective.free.sum() - np.minimum(objective.precision * inverse.variances(), 1).sum(), edf
         stale += abs(edf - last_edf)
         decrement, was_far, reach = -point.gradient @ step, reach >= 2, objective.reach(step)
         if penalties.learned:
@@ -95,6 +91,13 @@ def _refresh_slope(objective: Objective, state: Restricted, steps: Array) -> Non
     if location.downhill is None:
         state.slope, state.shifts = rows.log_determinant_slope(state.x, location, steps)
         objective.tilt = state.slope * ~layout.is_location
+        # The term is straight in a log scale unless coefficients are shrunk, since a larger scale shrinks them more.
+        shrunk = (location.root.T * objective.precision) @ location.root
+        own, each = location.diagonal * objective.precision, location.variances() * objective.precision
+        partly = each.sum() - (shrunk**2).sum() - own @ (2 * each - own)
+        edf = max((objective.free & layout.is_location).sum() - each.sum(), 1e-9)
+        objective.bend = objective.tilt * np.sqrt(2 * max(partly, 0)) / edf
+        objective.bend_origin = objective.bend @ state.x
 
 
 class _Score(NamedTuple):
@@ -102,53 +105,43 @@ class _Score(NamedTuple):
     coefficients: Array
     precision: Array
     inverse: Inverse
-    nested: Inverse
 
 
-@dataclass
 class _Quadratic:
     """The negative log evidence as a function of the log penalties, with the NLL replaced by its Taylor series.
 
     It needs only the sums already in hand, so it can be minimised without another pass over the data.
     """
 
-    objective: Objective
-    penalties: Penalties
-    state: Restricted
-    sums: Sums
-
-    @cached_property
-    def nested(self) -> Curvature | None:
-        """The Hessian for integrating out the location given the rest, and then the rest, as REML does."""
-        assert self.sums.curvature is not None
-        free, is_location = self.objective.free, self.objective.rows.layout.is_location
-        if not (free & ~is_location).any():
-            return None
-        location = self.sums.curvature.plus(self.objective.precision).inverse(free & is_location)
-        return self.sums.curvature.decoupled(is_location, location)
+    def __init__(self, objective: Objective, penalties: Penalties, state: Restricted) -> None:
+        self.penalties, self.state, self.free = penalties, state, objective.free
+        self.location_slope, is_location = state.slope - objective.tilt, objective.rows.layout.is_location
+        _, _, self.gradient, curvature = replace(objective, precision=0 * objective.precision).at(state.x, True)
+        assert curvature is not None
+        # The location is integrated out given the rest, and then the rest. Far from the optimum the two can be so
+        # entangled that little curvature is left for the rest, so some of it is always kept.
+        penalised = curvature.plus(objective.precision)
+        share = 0.9 * (penalised.inverse(self.free).least_pivot > 0) if (self.free & ~is_location).any() else 0.0
+        self.curvature = curvature.decoupled(is_location, penalised.inverse(self.free & is_location), share)
 
     def score(self, log_strengths: Array) -> _Score:
-        assert self.sums.curvature is not None
         x, precision = self.state.x, self.penalties.precision(log_strengths)
-        inverse = self.sums.curvature.plus(precision).inverse(self.objective.free)
-        nested = self.nested.plus(precision).inverse(self.objective.free) if self.nested else inverse
-        gradient = self.sums.gradient + self.objective.tilt + precision * x
+        inverse, gradient = self.curvature.plus(precision).inverse(self.free), self.gradient + precision * x
         step = -inverse.times(gradient)
-        value = step @ (gradient / 2 + self.state.slope - self.objective.tilt) + x @ (precision * x) / 2
-        value += (nested.log_determinant - np.log(precision[precision > 0]).sum()) / 2
-        is_bowl = inverse.downhill is None and nested.downhill is None
-        return _Score(value if is_bowl else np.inf, x + step, precision, inverse, nested)
+        value = step @ (gradient / 2 + self.location_slope) + x @ (precision * x) / 2
+        value += (inverse.log_determinant - np.log(precision[precision > 0]).sum()) / 2
+        return _Score(value if inverse.downhill is None else np.inf, x + step, precision, inverse)
 
     def derivatives(self, log_strengths: Array, at: _Score) -> tuple[Array, Array]:
         shares = np.zeros((len(log_strengths), len(at.precision)))  # Of each coefficient's precision.
         for share, prior, strength in zip(shares, self.penalties.learned, np.exp(log_strengths), strict=True):
             share[prior.columns] = strength * prior.shape / at.precision[prior.columns]
         # The posterior covariance, in units of the prior's.
-        root, diagonal = at.nested.root * np.sqrt(at.precision)[:, None], at.nested.diagonal * at.precision
-        variances, pulls = at.nested.variances() * at.precision, shares * at.precision * at.coefficients
+        root, diagonal = at.inverse.root * np.sqrt(at.precision)[:, None], at.inverse.diagonal * at.precision
+        variances, pulls = at.inverse.variances() * at.precision, shares * at.precision * at.coefficients
         moves = at.inverse.times(pulls.T)
         gradient = (pulls @ at.coefficients + shares @ (variances - 1)) / 2
-        gradient -= (self.state.slope - self.objective.tilt) @ moves
+        gradient -= self.location_slope @ moves
         # tr(V Sₘ V Sₙ) for every pair, without writing V out if it is large.
         if len(root) <= 2 * root.shape[1]:
             traces = shares @ (root @ root.T) ** 2 @ shares.T
@@ -160,9 +153,8 @@ class _Quadratic:
 
     def choose_strengths(self) -> tuple[Array, float]:
         """Projected Newton steps within the trusted range. Gives the log penalties, and the gain in log evidence."""
-        assert self.sums.curvature is not None
         chosen = self.state.log_strengths
-        balances = self.penalties.balances(self.sums.curvature.diagonal())
+        balances = self.penalties.balances(self.curvature.diagonal())
         lowest = np.maximum(chosen - _TRUSTED, [balance[-1] - 25 for balance in balances])
         highest = np.minimum(chosen + _TRUSTED, [balance[0] + 12 for balance in balances])
         first = best = self.score(chosen)

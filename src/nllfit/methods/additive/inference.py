@@ -87,7 +87,10 @@ class Inference:
                 share = np.nan_to_num(
                     strength * (root[columns] @ (groups.T @ groups) * root[columns]).sum(1) / variances
                 )
-                doubt = doubt * (1 - share) ** 2 + share**2 / (2 * max(self.edf[prior.columns].sum(), 1))
+                kept = max(self.edf[prior.columns].sum(), 1e-3) / max(len(groups) - 1, 1)
+                doubt = np.maximum(
+                    doubt * (1 - share) ** 2, np.minimum(share / kept, 1) ** 2 / max(2 * len(groups) - 2, 2)
+                )
         return np.maximum(0.5 / doubt, 1)
 
     def _log_error_gradients(self, columns: Array, variances: Array) -> Array:

@@ -8,7 +8,7 @@ from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import has_kink, walls_around
 from nllfit.families.maths import Array
 from nllfit.methods.additive.blocks import Block, subsample
-from nllfit.methods.additive.boundary import Boundary, find_boundary, held_coefficients
+from nllfit.methods.additive.boundary import Boundary, draw_walls_in, find_boundary, held_coefficients
 from nllfit.methods.additive.conditioning import SOUND_PIVOT, Whitening, centre, condition
 from nllfit.methods.additive.evidence import Restricted, restrict
 from nllfit.methods.additive.layout import Layout
@@ -94,7 +94,7 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     start, guide = _approach(objective, constant, gram_inverse, seed, wants_guide=not penalties.learned)
 
     if not penalties.learned:
-        estimate, boundary, history = _settle(objective, start, gram, guide)
+        estimate, boundary, history = _settle(objective, start, constant, gram, guide)
         # With a prior and more columns than rows, the joint mode interpolates and has no noise. REML has no such fault.
         if not (boundary and boundary.at_wall and penalties.fixed.any()):
             posterior, restricted = _correct(estimate, penalties)
@@ -103,7 +103,7 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     restricted = restrict(objective, start, penalties, log_strengths)
     if not restricted.settled and penalties.learned:
         raise ConvergenceError("The smoothing parameters did not settle. Try fewer smooths, or a smaller k.")
-    estimate, boundary, history = _settle(objective, restricted.x, gram, None)
+    estimate, boundary, history = _settle(objective, restricted.x, constant, gram, None)
     return Solution(estimate, estimate, restricted, aliased, whitenings, boundary, history)
 
 
@@ -136,6 +136,8 @@ def _condition(
 def _objective(rows: Rows, sample: Rows, start: Array, raw: Array, free: Array, precision: Array) -> Objective:
     few = sample.blocks[0][:8]
     rows.walls = sample.walls = walls_around(few.family, raw)
+    is_known = np.array([not free[at].any() for at in rows.layout.places])
+    rows.walls[:, is_known] = [[-np.inf], [np.inf]]
     is_kinked = has_kink(few.family, rows.layout.raw(few.matrices, start), few.observed)
     rows.rounding = sample.rounding = _FIRST_ROUNDING if is_kinked else 0.0
     negligible = 1e-12 * len(rows) * np.median(rows.blocks[0].observed.weights[:1000])
@@ -158,11 +160,13 @@ def _approach(
 
 
 def _settle(
-    objective: Objective, start: Array, gram: Curvature, guide: Inverse | None
+    objective: Objective, start: Array, restart: Array, gram: Curvature, guide: Inverse | None
 ) -> tuple[Optimum, Boundary | None, list[float]]:
     """Minimise, then hold any coefficients that run away."""
     lazy = objective.sample is not objective.rows and hessian_is_costly(objective.rows)
     result = minimize(objective, start, objective.tolerance, guide=guide, lazy=lazy)
+    if result.inverse.least_pivot < 1e-11 and draw_walls_in(objective, result.point.x):
+        result = minimize(objective, restart, objective.tolerance, lazy=lazy)
     if result.outcome == "failed":
         raise ConvergenceError(
             f"The fit found no optimum in {len(result.history)} steps. The likelihood may be highest at the edge of "

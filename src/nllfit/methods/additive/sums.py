@@ -33,7 +33,7 @@ class Sums(NamedTuple):
 class Rows:
     blocks: list[Block]
     layout: Layout
-    walls: Array | None = None
+    walls: Array = None
     rounding: float = 0.0
     passes: int = 0
 
