@@ -129,6 +129,12 @@ class Model:
 
         return score_table(self.record, data, weights=weights, level=level)
 
+    def residuals(self, data: Any, seed: int = 0) -> NDArray[np.float64]:
+        """Quantile residuals, which are standard normal if the model is right. Counts and censored rows use `seed`."""
+        from nllfit.report.scoring import residuals
+
+        return residuals(self.record, data, seed)
+
     def importance(self, data: Any, *, repeats: int = 3, seed: int = 0) -> pd.DataFrame:
         """How much the NLL of these rows rises when each input is shuffled."""
         from nllfit.methods.importance import permutation_importance
@@ -160,11 +166,13 @@ class Model:
 
         return Plots(self.record)
 
-    def report(self, data: Any, path: str | os.PathLike[str]) -> None:
+    def report(
+        self, data: Any, path: str | os.PathLike[str], *, weights: str | ArrayLike | None = None, level: float = 0.9
+    ) -> None:
         """Write one self-contained HTML page: the model, its scores on these rows, and its figures."""
         from nllfit.report.page import write_page
 
-        write_page(self.record, data, path)
+        write_page(self.record, data, path, weights, level)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `load` opens. If that fails, an earlier file is left as it was."""

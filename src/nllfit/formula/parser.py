@@ -66,6 +66,11 @@ class Formula:
     """Each named parameter's right side, as text. The first formula is under the key ""."""
 
     @property
+    def left(self) -> str:
+        """The response and its modifiers, as they were written."""
+        return _split(self.text, "~")[0].strip()
+
+    @property
     def columns(self) -> list[str]:
         """The columns that the formula names. A `.` may bring in more."""
         sides = [_side(right, ()) for right in self.rights.values()]

@@ -1,11 +1,13 @@
 """Applying a fit's record to rows."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nllfit.errors import InputError, unknown
-from nllfit.families.base import Family, Params
+from nllfit.families.base import Family, Level, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
@@ -32,12 +34,32 @@ def input_columns(record: Record) -> list[str]:
 
 
 def open_inputs(record: Record, data: Any) -> Table:
-    return data if isinstance(data, Table) else open_table(data, input_columns(record))
+    """The data as a table. In a file, the model's columns mark the header, and its levels are read as text."""
+    if isinstance(data, Table):
+        return data
+    optional = [*record.response.columns, *([record.weights] if record.weights else [])]
+    return open_table(data, [*input_columns(record), *optional], lambda: _known_levels(record))
+
+
+def _known_levels(record: Record) -> dict[str, Sequence[Level]]:
+    def within(node: Any) -> Iterator[tuple[str, Sequence[Level]]]:
+        if hasattr(node, "levels") and hasattr(node, "variable"):
+            yield str(node.variable), node.levels
+        elif is_dataclass(node):
+            yield from within([getattr(node, field.name) for field in fields(node)])
+        elif isinstance(node, dict | list | tuple):
+            for part in node.values() if isinstance(node, dict) else node:
+                yield from within(part)
+
+    has_named_classes = record.family.has_classes and record.family.levels != (0, 1)
+    return dict(within(record.fit.predictor)) | (
+        {record.response.name: record.family.levels} if has_named_classes else {}
+    )
 
 
 def read_labelled(record: Record, data: Any, weights: Any = None) -> Labelled:
     """The weights are those given, or else the column that the fit used, if the data have it."""
-    table = open_table(data, [*input_columns(record), *record.response.columns])
+    table = open_inputs(record, data)
     outcome = Outcome.of(record.response, record.family, table)
     weights = record.weights if weights is None and record.weights in table.names else weights
     frame = read_frame(table, [*outcome.roles.values(), *record.fit.predictor.variables], weights)
@@ -48,9 +70,13 @@ def predict(record: Record, data: Any, uncertainty: bool = False) -> Distributio
     return record.fit.predictor.predict(*_read_inputs(record, data), uncertainty)
 
 
-def interval(record: Record, data: Any, level: float, of: str) -> tuple[Array, Array]:
+def check_level(level: float) -> None:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise InputError(f"The level is a probability such as 0.9, not {level!r}.")
+
+
+def interval(record: Record, data: Any, level: float, of: str) -> tuple[Array, Array]:
+    check_level(level)
     family, frame, given = _read_inputs(record, data)
     if of != "y":
         with np.errstate(all="ignore"):

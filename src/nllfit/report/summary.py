@@ -62,7 +62,7 @@ def is_shown(title: str, table: Estimates) -> bool:
 
 def summarise(record: Record, with_warnings: bool = True) -> Text:
     sections = ["\n".join(f"{heading:<9}{printable(text)}" for heading, text in facts(record).items())]
-    sections += [_table(title, table) for title, table in record.fit.tables.items() if is_shown(title, table)]
+    sections += [aligned(cells(table), 2) for title, table in record.fit.tables.items() if is_shown(title, table)]
     closing = [*remarks(record), *(f"Warning: {warning}" for warning in record.warnings if with_warnings)]
     sections.append("\n".join(textwrap.fill(printable(remark), _WIDTH) for remark in closing))
     return Text("\n\n".join(filter(None, sections)))
@@ -110,7 +110,8 @@ def number(value: float, column: str = "") -> str:
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"
 
 
-def _table(title: str, table: Estimates) -> str:
+def cells(table: Estimates) -> list[list[str]]:
+    """A heading and a line for each row, with a line of dots for the middle of a long table."""
     shown = min(len(table.terms), _MOST_ROWS)
     columns = {
         name: values for name, values in table.columns.items() if not all(map(math.isnan, values)) or name == "estimate"
@@ -121,16 +122,20 @@ def _table(title: str, table: Estimates) -> str:
         [*range(shown - 20), *range(len(table.terms) - 20, len(table.terms))] if shown == _MOST_ROWS else range(shown)
     ):
         is_first = row == 0 or table.parameters[row] != table.parameters[row - 1]
-        cells = (number(values[row], name) for name, values in columns.items())
-        lines.append([printable(table.parameters[row]) * is_first, printable(table.terms[row]), *cells])
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    text = [
-        "  ".join(
-            cell.ljust(width) if i < 2 else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(line, widths, strict=True))
-        )
-        for line in lines
-    ]
+        numbers = (number(values[row], name) for name, values in columns.items())
+        lines.append([printable(table.parameters[row]) * is_first, printable(table.terms[row]), *numbers])
     if shown < len(table.terms):
-        text.insert(-20, f"... and {len(table.terms) - shown:,} more rows in model.{title}")
-    return "\n".join(line.rstrip() for line in text)
+        lines.insert(-20, ["...", f"{len(table.terms) - shown:,} more rows", *[""] * len(columns)])
+    return lines
+
+
+def aligned(lines: list[list[str]], text_columns: int) -> str:
+    """Cells in columns. Those after `text_columns` hold numbers."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if i < text_columns else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    )

@@ -1,6 +1,7 @@
 """The steps of an additive fit, from a problem to its record."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,16 +18,24 @@ from nllfit.methods.additive.penalties import PriorSd, make_penalties
 from nllfit.methods.additive.robust import sandwich
 from nllfit.methods.additive.solver import solve
 from nllfit.methods.base import Fit
+from nllfit.methods.convexity import convexity_note
 from nllfit.methods.problem import Problem
 from nllfit.parallel import one_blas_thread
 
 
 def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: PriorSd) -> Fit:
     sides = [problem.sides.get(parameter.name, Side()) for parameter in problem.family.parameters]
+    if (
+        not problem.family.has_intercept
+    ):  # Another parameter stands in for it, so factors are coded as if it were there.
+        sides[0] = replace(sides[0], intercept=True)
     variables = [variable for side in sides for variable in side_variables(side, problem.source.first)]
     by = [Variable(quote(cluster), "labels")] if cluster else []
     frames = problem.read([*variables, *by])
     family, designs = problem.family, [learn_design(side, frames) for side in sides]
+    if not family.has_intercept:
+        designs[0] = replace(designs[0], terms=designs[0].terms[1:])
+    has_intercept = [side.intercept and (index > 0 or family.has_intercept) for index, side in enumerate(sides)]
     clusters = Factor(str(by[0]), by[0], learn_levels(frames, by[0])) if by else None
     wholes = [
         Block(
@@ -43,7 +52,7 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
     with np.errstate(all="ignore"), one_blas_thread() if layout.size < 1000 else nullcontext():
         penalties = make_penalties(family, designs, layout, prior_sd, wholes)
-        solution = solve(wholes, layout, penalties, [side.intercept for side in sides], problem.seed)
+        solution = solve(wholes, layout, penalties, has_intercept, problem.seed)
         errors = (
             sandwich(solution.estimate, problem.total_weight, len(clusters.levels) if clusters else None)
             if robust
@@ -57,6 +66,15 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
         tables = {"coefficients": inference.coefficients()}
         if penalties.learned:
             tables |= {"smooths": inference.smooths(), "group_effects": inference.group_effects()}
+        constant_spread = all(design.labels in ([], ["Intercept"]) for design in designs[1:])
+        convexity = convexity_note(
+            problem.outcome.stated,
+            problem.formula.response,
+            is_linear=True,
+            constant_spread=constant_spread,
+            is_penalised=inference.is_penalised,
+        )
+        clustering = f", clustered by {cluster}" if cluster else ""
         return Fit(
             inference.predictor(),
             "boundary" if solution.boundary else "converged",
@@ -65,5 +83,5 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
             log_evidence=inference.log_evidence(constant) if inference.is_penalised else None,
             tables=tables,
             history=[float(value - constant) for value in solution.history],
-            notes=[f"Standard errors are robust{f', clustered by {cluster}' if cluster else ''}."] * robust,
+            notes=[convexity, *([f"Standard errors are robust{clustering}."] if robust else [])],
         )
