@@ -236,3 +236,12 @@ def test_mixture_components_come_in_order_and_do_not_collapse_onto_ties():
     with pytest.warns(nf.FitWarning, match="limit|vanished"):
         tied = nf.fit("y ~ 1", {"y": np.round(rng.normal(5, 0.8, 1000))}, family="mixture(normal, 3)")
     assert tied.predict({"y": [0]}).params["sigma"].min() > 0.3
+
+
+def test_an_ordinals_cuts_stand_in_for_the_intercept(table):
+    plain = nf.fit("k ~ x + g", table, family="ordinal")
+    with pytest.warns(nf.FitWarning, match="one is constant"):
+        model = nf.fit("k ~ x + g + one", moved := table.assign(x=table.x + 1e7, one=1), family="ordinal")
+    assert model.edf == plain.edf == 6
+    assert_allclose(model.coefficients.iloc[:3], plain.coefficients.iloc[:3], rtol=1e-5)
+    assert_allclose(model.predict(moved).probabilities, plain.predict(table).probabilities, rtol=1e-6)

@@ -25,17 +25,12 @@ from nllfit.parallel import one_blas_thread
 
 def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: PriorSd) -> Fit:
     sides = [problem.sides.get(parameter.name, Side()) for parameter in problem.family.parameters]
-    if (
-        not problem.family.has_intercept
-    ):  # Another parameter stands in for it, so factors are coded as if it were there.
-        sides[0] = replace(sides[0], intercept=True)
+    if not problem.family.has_intercept:  # It is kept for coding and aliasing, and then handed to the next parameter.
+        sides[:2] = (replace(side, intercept=True) for side in sides[:2])
     variables = [variable for side in sides for variable in side_variables(side, problem.source.first)]
     by = [Variable(quote(cluster), "labels")] if cluster else []
     frames = problem.read([*variables, *by])
     family, designs = problem.family, [learn_design(side, frames) for side in sides]
-    if not family.has_intercept:
-        designs[0] = replace(designs[0], terms=designs[0].terms[1:])
-    has_intercept = [side.intercept and (index > 0 or family.has_intercept) for index, side in enumerate(sides)]
     clusters = Factor(str(by[0]), by[0], learn_levels(frames, by[0])) if by else None
     wholes = [
         Block(
@@ -52,7 +47,7 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
     with np.errstate(all="ignore"), one_blas_thread() if layout.size < 1000 else nullcontext():
         penalties = make_penalties(family, designs, layout, prior_sd, wholes)
-        solution = solve(wholes, layout, penalties, has_intercept, problem.seed)
+        solution = solve(wholes, layout, penalties, [side.intercept for side in sides], problem.seed)
         errors = (
             sandwich(solution.estimate, problem.total_weight, len(clusters.levels) if clusters else None)
             if robust

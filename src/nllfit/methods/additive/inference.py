@@ -40,7 +40,8 @@ class Inference:
         """Each predictor's terms, with the places of their coefficients."""
         for predictor, (index, at) in enumerate(zip(self.layout.parameters, self.layout.places, strict=True)):
             for term, columns in self.designs[index].layout:
-                yield predictor, term, slice(at.start + columns.start, at.start + columns.stop)
+                if self.family.has_intercept or predictor or columns.start:
+                    yield predictor, term, slice(at.start + columns.start, at.start + columns.stop)
 
     @cached_property
     def is_penalised(self) -> bool:

@@ -67,6 +67,9 @@ class Solution:
             for index, at in zip(layout.parameters, layout.places, strict=True):
                 if index == whitening.parameter:
                     users[at.start + whitening.columns] = whitening.to_users(users[at][whitening.columns])
+        if not self.estimate.objective.rows.blocks[0].family.has_intercept:
+            users[layout.places[1].start] -= users[0]
+            users[0] = 0
         return users
 
 
@@ -78,6 +81,8 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     sample, gram, aliased, whitenings = _condition(
         rows, Rows(drawn, layout) if drawn else rows, penalties, has_intercept
     )
+
+    aliased[:1] |= not rows.blocks[0].family.has_intercept
 
     # An intercept carries the start even if it has a prior.
     carriers = penalties.unpenalised
