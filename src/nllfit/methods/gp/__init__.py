@@ -1,5 +1,47 @@
-from nllfit.methods.base import Method
+"""The Gaussian process method: exact for normal noise, and by Laplace's approximation for all else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError
+from nllfit.methods.base import Fit, Method
+from nllfit.methods.gp.fitting import fit_processes
+from nllfit.methods.gp.inputs import Inputs
+from nllfit.methods.gp.kernels import Kernel, get_kernel
+from nllfit.methods.gp.predictor import Process, ProcessPredictor
+from nllfit.methods.problem import Problem
+
+MOST_INDUCING = 5000
 
 
+@dataclass(frozen=True, repr=False)
 class GaussianProcess(Method):
+    """Each parameter with inputs is a Gaussian process, on its link scale. One with no formula is a constant."""
+
     name = "gp"
+
+    kernel: str | Kernel = "matern52"
+    """Such as "rbf" or "linear + periodic(hour, period=24)", or the same from `nllfit.kernels`."""
+    inducing: int | None = None
+    """The most inducing points to use. By default they are used where they are needed, and as many as are useful."""
+
+    def __post_init__(self) -> None:
+        get_kernel(self.kernel)
+        count = self.inducing
+        is_whole = isinstance(count, int | np.integer) and not isinstance(count, bool)
+        if count is not None and not (is_whole and 1 <= count <= MOST_INDUCING):
+            raise InputError(f"inducing is a whole number from 1 to {MOST_INDUCING:,}, not {count!r}.")
+
+    def options(self) -> dict[str, Any]:
+        options = {"kernel": repr(get_kernel(self.kernel)), "inducing": self.inducing and int(self.inducing)}
+        return {name: value for name, value in options.items() if value != getattr(GaussianProcess, name)}
+
+    @staticmethod
+    def stored() -> tuple[type, ...]:
+        return ProcessPredictor, Process, Inputs
+
+    def fit(self, problem: Problem) -> Fit:
+        with np.errstate(all="ignore"):
+            return fit_processes(problem, get_kernel(self.kernel), self.inducing)

@@ -1,0 +1,116 @@
+"""Exact inference, for normal noise that is constant or known up to a factor."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from nllfit.families.base import moments
+from nllfit.families.maths import LOG_SQRT_2PI, Array
+from nllfit.methods.gp import search
+from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
+from nllfit.methods.gp.predictor import Process, ProcessPredictor, strips
+from nllfit.methods.gp.search import Data, Solution
+from nllfit.parallel import map_threads
+from nllfit.progress import report
+
+MOST_ROWS = 3000
+
+
+class _Posterior(NamedTuple):
+    value: float
+    """Minus the log evidence."""
+    gradient: Array
+    mean: float
+    noise: Array
+    leverages: Array
+    residuals: Array
+
+
+class ExactEvidence:
+    """Minus the log evidence, from the kernel's log hyperparameters and then log sigma, if that is to be learned.
+
+    The prior mean is the constant that makes the evidence greatest, or 0 without an intercept.
+    """
+
+    def __init__(self, covariance: Covariance, data: Data) -> None:
+        count = data.observed.given.get("count", 1.0)
+        self.covariance, self.x, self.weights = covariance, data.inputs[0], data.observed.weights
+        y = data.observed.y / count - data.offsets[0]
+        self.origin = np.average(y, weights=self.weights) * covariance.inputs.intercept
+        self.y = y - self.origin
+        self.variances = np.exp(2 * data.offsets[1]) / count
+        """Of one observation, if sigma is 1."""
+
+    def __call__(self, logs: Array) -> tuple[float, Array]:
+        return self.posterior(logs)[:2]
+
+    def posterior(self, logs: Array) -> _Posterior:
+        report(f"the evidence of {len(self.y):,} rows")
+        own, log_sigma = np.split(logs, [len(self.covariance)])
+        variances, n = self.variances * np.exp(2 * log_sigma.sum()), len(self.y)
+        noise, matrix = variances / self.weights, np.zeros((n, n))
+
+        def fill(rows: slice) -> Array:
+            matrix[rows, rows.start :], gradient = self.covariance.between(own, self.x[rows], self.x[rows.start :])
+            return rows, gradient
+
+        filled = map_threads(fill, strips(n))
+        np.fill_diagonal(matrix, (1 + JITTER) * matrix.diagonal() + noise)
+        factor = cholesky(matrix)
+        of_y, of_ones = lapack.dpotrs(factor, np.column_stack([self.y, np.ones(n)]), lower=True)[0].T
+        has_mean = self.covariance.inputs.intercept
+        mean = has_mean * of_y.sum() / of_ones.sum()
+        alpha = of_y - mean * of_ones
+        # A row that stands for several has the evidence of their average, times that of their being equal to it.
+        repeats = (self.weights - 1) @ (np.log(variances) / 2 + LOG_SQRT_2PI) + np.log(self.weights).sum() / 2
+        value = (self.y - mean) @ alpha / 2 + np.log(factor.diagonal()).sum() + n * LOG_SQRT_2PI + repeats
+        inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+
+        def pull(strip: Array) -> Array:
+            """The gradient in the covariance is (K⁻¹ - ααᵀ) / 2, and the upper triangle stands for both."""
+            rows, gradient = strip
+            weights = inverse[rows, rows.start :] - np.outer(alpha[rows], alpha[rows.start :])
+            square = weights[:, : len(weights)]
+            square[:] = np.triu(square, 1) + np.diag(square.diagonal() * (1 + JITTER) / 2)
+            return gradient(weights)
+
+        of_sigma = noise @ (inverse.diagonal() - alpha**2) + (self.weights - 1).sum()
+        gradient = np.r_[sum(map_threads(pull, filled)), [of_sigma] * len(log_sigma)]
+        leverages = 1 - noise * (inverse.diagonal() - has_mean * of_ones**2 / of_ones.sum())
+        return _Posterior(value if np.isfinite(value) else np.inf, gradient, mean, noise, leverages, noise * alpha)
+
+
+def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solution:
+    covariance, learns_sigma = covariances[0], covariances[1].inputs.intercept
+    evidence = ExactEvidence(covariance, data)
+    spread = moments(evidence.y + evidence.origin, evidence.weights)[1]
+    size = max(spread, np.sqrt(np.average(evidence.y**2, weights=evidence.weights)))
+    log_sigma = np.log(0.3 * spread) - np.average(np.log(evidence.variances), weights=evidence.weights) / 2
+    noise = [search.constant_range(log_sigma, evidence.weights.sum())] * learns_sigma
+    starts = [
+        search.kernel_ranges(covariance, evidence.x, evidence.y, size, 1e4 * size, shortening) + noise
+        for shortening in search.shortenings(covariance, len(data))
+    ]
+    near = min((search.explore(evidence, ranges, 6) for ranges in starts), key=lambda descent: descent.value)
+    found = search.converge(evidence, search.space_of(starts[0]), near)
+    runaway = learns_sigma and search.heading(evidence, found, len(covariance), noise[0])
+
+    posterior, (own, learned) = evidence.posterior(found.x), np.split(found.x, [len(covariance)])
+    kernel, has_mean = repr(covariance.kernel), covariance.inputs.intercept
+    process = Process(covariance.inputs, kernel, own, evidence.x, posterior.noise)
+    constant = Process(covariances[1].inputs, kernel, np.zeros(0), data.inputs[1][:0])
+    centred, ones = process.whiten(np.column_stack([evidence.y - posterior.mean, np.ones(len(data))])).T
+    coefficients = np.r_[[evidence.origin + posterior.mean] * has_mean, centred, learned]
+    # The remainder holds all doubt but that about the mean, which the features partly make up for.
+    root = (np.r_[1, -ones, 0 * learned] / np.linalg.norm(ones) if has_mean else 0 * coefficients)[:, None]
+    variances = posterior.noise * evidence.weights
+    return Solution(
+        ProcessPredictor([process, constant], [0, 1], coefficients, root),
+        log_evidence=-posterior.value,
+        loglik=-evidence.weights @ (posterior.residuals**2 / variances / 2 + np.log(variances) / 2 + LOG_SQRT_2PI),
+        edf=posterior.leverages.sum() + learns_sigma,
+        history=near.history + found.history[1:],
+        runaways={1: runaway} if runaway else {},
+        note="Inference is exact. The model holds the training inputs.",
+    )

@@ -1,0 +1,124 @@
+"""Fitted Gaussian processes, as far as prediction needs them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import linalg
+
+from nllfit.families.maths import Array
+from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.matrix import Matrix, assemble
+from nllfit.formula.pieces import Dense
+from nllfit.methods.additive.layout import Layout
+from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
+from nllfit.methods.gp.inputs import Inputs
+from nllfit.methods.gp.kernels import get_kernel
+from nllfit.methods.predictor import Doubt, NormalPredictor
+from nllfit.parallel import map_threads
+
+CHUNK = 1024
+
+
+@dataclass
+class Process:
+    """One parameter's function: an intercept, features times coefficients, and a remainder that no row has seen.
+
+    The features are k(x, points) L⁻ᵀ, where L Lᵀ is the covariance of the function plus noise at the points.
+    """
+
+    inputs: Inputs
+    kernel: str
+    logs: Array
+    """Of the hyperparameters, for standardised inputs."""
+    points: Array
+    """The training rows or the inducing points, standardised."""
+    noise: Array = 0.0
+    """The variance of the noise at each point. Inducing points have none."""
+
+    def __post_init__(self) -> None:
+        self.covariance = Covariance(get_kernel(self.kernel), self.inputs)
+
+    @property
+    def width(self) -> int:
+        return self.inputs.intercept + len(self.points)
+
+    @cached_property
+    def factor(self) -> Array:
+        matrix = np.zeros((len(self.points),) * 2)
+        for rows in strips(len(self.points)):
+            matrix[rows, rows.start :] = self.covariance.between(
+                self.logs, self.points[rows], self.points[rows.start :]
+            )[0]
+        np.fill_diagonal(matrix, (1 + JITTER) * matrix.diagonal() + self.noise)
+        return cholesky(matrix)
+
+    def whiten(self, values: Array, transposed: bool = False) -> Array:
+        """L⁻¹, or L⁻ᵀ, times values that have a line for each point."""
+        return linalg.solve_triangular(self.factor, values, lower=True, trans=int(transposed), check_finite=False)
+
+    def features(self, x: Array) -> Array:
+        return self.whiten(self.covariance.between(self.logs, x, self.points)[0].T).T
+
+    def build(self, x: Array, offset: Array) -> tuple[Matrix, Array]:
+        """The design for some rows, and the variance of the remainder in each."""
+        features, prior = self.features(x), self.covariance.diagonal(self.logs, x)[0]
+        remainder = np.maximum((1 + JITTER) * prior - np.einsum("ij,ij->i", features, features), 0)
+        return assemble(
+            [Dense(np.ones((len(x), int(self.inputs.intercept)))), Dense(features)], len(x), offset
+        ), remainder
+
+
+@dataclass(frozen=True)
+class ProcessPredictor(NormalPredictor):
+    always_averages = True
+
+    processes: list[Process]
+    parameters: list[int]
+    """For each raw value of the family, whose process it follows."""
+    coefficients: Array
+    root: Array
+    """Their covariance is root rootᵀ."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.processes, self.parameters)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(dict.fromkeys(v for process in self.processes for v in process.inputs.design.variables))
+
+    def doubt(self, frame: Frame) -> Doubt:
+        read, k = [process.inputs.read(frame) for process in self.processes], len(self.parameters)
+        for process in self.processes:
+            _ = process.factor  # Once, and not in each thread.
+
+        def in_rows(rows: slice) -> tuple[Array, Array]:
+            built = [p.build(x[rows], offset[rows]) for p, (x, offset) in zip(self.processes, read, strict=True)]
+            matrices, remainders = zip(*built, strict=True)
+            covariance = row_covariances(self.layout, matrices, remainders, self.root)
+            return self.layout.raw(matrices, self.coefficients).T, covariance
+
+        if not frame.n_rows:
+            return Doubt(np.zeros((0, k)), np.zeros((0, k, k)))
+        centres, covariances = zip(*map_threads(in_rows, strips(frame.n_rows, CHUNK)), strict=True)
+        return Doubt(np.concatenate(centres), np.concatenate(covariances))
+
+
+def strips(count: int, size: int = 96) -> list[slice]:
+    """Runs of rows, by default few enough that their covariances stay in the cache."""
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def layout_of(processes: list[Process], parameters: list[int]) -> Layout:
+    edges = np.cumsum([0, *(processes[index].width for index in parameters)]).tolist()
+    return Layout(parameters, [slice(*pair) for pair in pairwise(edges)], slice(0, 0))
+
+
+def row_covariances(layout: Layout, matrices: Array, remainders: Array, root: Array) -> Array:
+    """The covariance of each row's raw values, (rows, k, k). Without the remainder, doubt would vanish far away."""
+    covariance = layout.covariances(matrices, root, np.zeros(layout.size), len(layout.places))
+    for a, index in enumerate(layout.parameters):
+        covariance[:, a, a] += remainders[index]
+    return covariance

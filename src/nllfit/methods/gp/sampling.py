@@ -1,0 +1,51 @@
+"""Joint draws of the function that a Gaussian process has learned."""
+
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError, unknown
+from nllfit.families.maths import Array
+from nllfit.formula.frame import read_frame
+from nllfit.methods.applying import open_inputs
+from nllfit.methods.base import Record
+from nllfit.methods.gp.covariance import JITTER, cholesky
+from nllfit.methods.gp.predictor import ProcessPredictor
+
+MOST_ROWS = 10_000
+
+
+def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None) -> Array:
+    """Draws, (n, rows), of one parameter on its natural scale. A row with a missing input is NaN."""
+    predictor, family = record.fit.predictor, record.family
+    if not isinstance(predictor, ProcessPredictor):
+        raise InputError(
+            f"Only a Gaussian process has a function to draw, and this model's method is {record.method}. "
+            "Fit with method='gp', or draw y itself with predict(data).sample(n)."
+        )
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
+        raise InputError(f"The number of draws is a whole number, 1 or above, not {n!r}.")
+    places = {label: (i, j) for i, p in enumerate(family.parameters) for j, label in enumerate(p.value_labels)}
+    if (of := family.labels[0] if of is None else of) not in places:
+        raise unknown("parameter", of, places)
+    frame = read_frame(open_inputs(record, data), predictor.variables)
+    if frame.n_rows > MOST_ROWS:
+        raise InputError(f"Joint draws are limited to {MOST_ROWS:,} rows, and there are {frame.n_rows:,}. Use fewer.")
+
+    (index, column), rng = places[of], np.random.default_rng(seed)
+    process, parameter = predictor.processes[index], family.parameters[index]
+    x, offset = process.inputs.read(frame)
+    matrix, features = process.build(x, offset)[0], process.features(x)
+    remainder = process.covariance.between(process.logs, x, x)[0]
+    # Rounding is on the scale of the prior, which may be far above what remains.
+    remainder[np.diag_indices(len(x))] *= 1 + JITTER
+    remainder -= features @ features.T
+    factor = cholesky(remainder)
+    coefficients = predictor.coefficients[:, None] + predictor.root @ rng.standard_normal((predictor.root.shape[1], n))
+    raw = [
+        offset[:, None] + matrix.times(coefficients[at]) + factor @ rng.standard_normal((len(x), n))
+        for owner, at in zip(predictor.parameters, predictor.layout.places, strict=True)
+        if owner == index
+    ]
+    with np.errstate(all="ignore"):
+        return frame.spread_out(parameter.link.inverse(np.stack(raw, axis=-1))[..., column]).T

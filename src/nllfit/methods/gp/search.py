@@ -1,0 +1,145 @@
+"""Where the search for hyperparameters starts, how far it may go, and what it means when it goes that far."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nllfit.errors import ConvergenceError
+from nllfit.families.maths import Array
+from nllfit.families.observed import Observed
+from nllfit.methods.gp.covariance import Covariance, Hyperparameter
+from nllfit.methods.gp.descent import Descent, Function, Space, descend
+from nllfit.methods.gp.kernels import Linear, Periodic
+from nllfit.methods.gp.predictor import ProcessPredictor, strips
+
+TOLERANCE = 1e-3
+"""In log evidence."""
+LEEWAY = 14.0
+"""How far a spread or shape may move from its start on the link scale: a factor of a million."""
+
+
+@dataclass(frozen=True)
+class Data:
+    """The training rows, with each parameter's standardised inputs and offset."""
+
+    inputs: list[Array]
+    offsets: list[Array]
+    observed: Observed
+
+    def __len__(self) -> int:
+        return len(self.observed)
+
+    def __getitem__(self, rows: Array) -> "Data":
+        return Data([x[rows] for x in self.inputs], [offset[rows] for offset in self.offsets], self.observed[rows])
+
+    def sample(self, size: int, seed: int) -> "Data":
+        """At most this many rows. For one seed, each sample holds the smaller ones."""
+        return self if len(self) <= size else self[np.random.default_rng(seed).permutation(len(self))[:size]]
+
+
+class Solution(NamedTuple):
+    """What either kind of inference finds."""
+
+    predictor: ProcessPredictor
+    log_evidence: float
+    loglik: float
+    edf: float
+    history: list[float]
+    runaways: dict[int, float]
+    """The raw values that have no finite optimum, with the sign of where they are heading."""
+    note: str
+
+
+class Range(NamedTuple):
+    """One variable of the search."""
+
+    start: float
+    lower: float
+    upper: float
+    curvature: float
+    """A guess at that of the log evidence."""
+    unit: float = 1.0
+    """A large change."""
+
+
+def space_of(ranges: list[Range]) -> Space:
+    _, lower, upper, curvature, units = np.reshape(ranges, (-1, 5)).T
+    return Space(lower, upper, np.diag(curvature), lambda step: np.abs(step / units).max())
+
+
+def constant_range(start: float, total_weight: float, unit: float = 1.0) -> Range:
+    return Range(start, start - LEEWAY * unit, start + LEEWAY * unit, total_weight / unit**2, unit)
+
+
+def shortenings(covariance: Covariance, points: int) -> list[float]:
+    """Factors for the starting lengthscales, from the width of the data down to the gaps between these many points.
+
+    From a lengthscale that is far too long, a quick function looks like noise and the evidence has a false summit.
+    """
+    names = [covariance.inputs_of(b) for term in covariance.kernel.terms for b in term if not isinstance(b, Linear)]
+    dimensions = min((len(inputs) for inputs in names if inputs), default=np.inf)
+    return [4.0**-step for step in range(max(int(np.log(points) / np.log(4) / dimensions + 0.5), 1))]
+
+
+def kernel_ranges(
+    covariance: Covariance, x: Array, y: Array, amplitude: float, most_amplitude: float, shortening: float
+) -> list[Range]:
+    """The range of each log hyperparameter, for standardised inputs."""
+    terms = [[h for h in covariance.hyperparameters if h.term == term] for term in range(len(covariance.kernel.terms))]
+    kinds = [[(h.kernel, h.column) for h in term] for term in terms if term]
+
+    def range_of(h: Hyperparameter) -> Range:
+        if h.kernel is None:
+            start = np.log(amplitude / np.sqrt(len(kinds)))
+            if any(isinstance(kernel, Linear) for kernel, _ in kinds[h.term]):  # Its lengthscales set its size.
+                return Range(start, start, start, 1.0)
+            return Range(start, start - LEEWAY, np.log(most_amplitude), 10.0)
+        if isinstance(h.kernel, Periodic) and h.role == "period":
+            if h.kernel.period:
+                fixed = np.log(h.kernel.period / covariance.inputs.spreads[h.column])
+                return Range(fixed, fixed, fixed, 1.0)
+            period = _strongest_period(x[:, h.column], y)
+            return Range(np.log(period), np.log(period) - 3, np.log(period) + 5, 100 / period**2, min(period / 10, 0.2))
+        # Terms that are alike start apart, or they would stay alike.
+        shorter = shortening / 4 ** kinds[: h.term].count(kinds[h.term]) if h.role == "lengthscale" else 1
+        is_linear = isinstance(h.kernel, Linear)
+        start = np.log(np.sqrt(len(covariance.inputs_of(h.kernel))) * (1 if is_linear else shorter))
+        return Range(start, np.log(1e-4), np.log(1e6), 10.0)
+
+    return [range_of(h) for h in covariance.hyperparameters]
+
+
+def _strongest_period(x: Array, y: Array) -> float:
+    """The peak of the periodogram once a trend is taken out, among periods that repeat at least twice."""
+    x, y = x[:: -(-len(x) // 4000)], y[:: -(-len(x) // 4000)]
+    trend = np.vander(x, 3)
+    wiggle = y - trend @ np.linalg.lstsq(trend, y)[0]
+    frequencies = np.arange(2, np.clip(len(np.unique(x)) / 2, 2.1, 1000), 0.125) / (np.ptp(x) or 1)
+    power = [np.abs(np.exp(2j * np.pi * np.outer(frequencies[at], x)) @ wiggle) for at in strips(len(frequencies))]
+    return 1 / frequencies[np.concatenate(power).argmax()]
+
+
+def explore(function: Function, ranges: list[Range], steps: int) -> Descent:
+    """A few steps from the ranges' start."""
+    space = space_of(ranges)
+    return descend(function, space, np.array([r.start for r in ranges]), space.curvature, 30 * TOLERANCE, steps)
+
+
+def converge(function: Function, space: Space, near: Descent, tolerance: float = TOLERANCE) -> Descent:
+    found = descend(function, space, near.x, near.curvature, tolerance, most_steps=300 + 5 * len(near.x))
+    if not found.settled:
+        raise ConvergenceError(
+            "The Gaussian process's hyperparameters did not settle. Try fewer inputs, a simpler kernel, the default "
+            "links, or a formula for the first parameter only."
+        )
+    return found
+
+
+def heading(function: Function, found: Descent, place: int, limits: Range) -> float:
+    """-1 or 1 if a constant has come a long way and the evidence would let it go on, and otherwise 0."""
+    moved = (found.x[place] - limits.start) / limits.unit
+    if abs(moved) < 2:
+        return 0.0
+    further = found.x + 2 * np.sign(moved) * limits.unit * (np.arange(len(found.x)) == place)
+    return np.sign(moved) * (abs(moved) > 0.99 * LEEWAY or function(further)[0] < found.value + 0.05)
