@@ -14,7 +14,7 @@ from nllfit.families.maths import Array
 from nllfit.methods.gp.inputs import Inputs
 from nllfit.methods.gp.kernels import Basic, Evaluated, Kernel
 
-JITTER = 1e-11
+JITTER = 1e-12
 """The share of a function's variance that is taken as noise, so that rounding leaves a covariance positive."""
 
 

@@ -24,7 +24,6 @@ class _Posterior(NamedTuple):
     mean: float
     noise: Array
     leverages: Array
-    residuals: Array
 
 
 class ExactEvidence:
@@ -41,11 +40,17 @@ class ExactEvidence:
         self.y = y - self.origin
         self.variances = np.exp(2 * data.offsets[1]) / count
         """Of one observation, if sigma is 1."""
+        self.latest: tuple[Array, _Posterior] | None = None
 
     def __call__(self, logs: Array) -> tuple[float, Array]:
         return self.posterior(logs)[:2]
 
     def posterior(self, logs: Array) -> _Posterior:
+        if not (self.latest and np.array_equal(self.latest[0], logs)):
+            self.latest = logs, self._solve(logs)
+        return self.latest[1]
+
+    def _solve(self, logs: Array) -> _Posterior:
         report(f"the evidence of {len(self.y):,} rows")
         own, log_sigma = np.split(logs, [len(self.covariance)])
         variances, n = self.variances * np.exp(2 * log_sigma.sum()), len(self.y)
@@ -78,10 +83,10 @@ class ExactEvidence:
         of_sigma = noise @ (inverse.diagonal() - alpha**2) + (self.weights - 1).sum()
         gradient = np.r_[sum(map_threads(pull, filled)), [of_sigma] * len(log_sigma)]
         leverages = 1 - noise * (inverse.diagonal() - has_mean * of_ones**2 / of_ones.sum())
-        return _Posterior(value if np.isfinite(value) else np.inf, gradient, mean, noise, leverages, noise * alpha)
+        return _Posterior(value if np.isfinite(value) else np.inf, gradient, mean, noise, leverages)
 
 
-def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solution:
+def fit_exactly(covariances: list[Covariance], data: Data) -> Solution:
     covariance, learns_sigma = covariances[0], covariances[1].inputs.intercept
     evidence = ExactEvidence(covariance, data)
     spread = moments(evidence.y + evidence.origin, evidence.weights)[1]
@@ -89,14 +94,15 @@ def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solutio
     log_sigma = np.log(0.3 * spread) - np.average(np.log(evidence.variances), weights=evidence.weights) / 2
     noise = [search.constant_range(log_sigma, evidence.weights.sum())] * learns_sigma
     starts = [
-        search.kernel_ranges(covariance, evidence.x, evidence.y, size, 1e4 * size, shortening) + noise
-        for shortening in search.shortenings(covariance, len(data))
+        search.kernel_ranges(covariance, evidence.x, evidence.y, size, 1e4 * size, start) + noise
+        for start in search.starts(covariance, len(data))
     ]
-    near = min((search.explore(evidence, ranges, 6) for ranges in starts), key=lambda descent: descent.value)
-    found = search.converge(evidence, search.space_of(starts[0]), near)
+    tried = [search.explore(evidence, ranges, 8) for ranges in starts]
+    best = search.most_promising(tried)
+    found = search.converge(evidence, search.space_of(starts[best]), tried[best])
+    posterior, (own, learned) = evidence.posterior(found.x), np.split(found.x, [len(covariance)])
     runaway = learns_sigma and search.heading(evidence, found, len(covariance), noise[0])
 
-    posterior, (own, learned) = evidence.posterior(found.x), np.split(found.x, [len(covariance)])
     kernel, has_mean = repr(covariance.kernel), covariance.inputs.intercept
     process = Process(covariance.inputs, kernel, own, evidence.x, posterior.noise)
     constant = Process(covariances[1].inputs, kernel, np.zeros(0), data.inputs[1][:0])
@@ -104,13 +110,11 @@ def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solutio
     coefficients = np.r_[[evidence.origin + posterior.mean] * has_mean, centred, learned]
     # The remainder holds all doubt but that about the mean, which the features partly make up for.
     root = (np.r_[1, -ones, 0 * learned] / np.linalg.norm(ones) if has_mean else 0 * coefficients)[:, None]
-    variances = posterior.noise * evidence.weights
     return Solution(
         ProcessPredictor([process, constant], [0, 1], coefficients, root),
         log_evidence=-posterior.value,
-        loglik=-evidence.weights @ (posterior.residuals**2 / variances / 2 + np.log(variances) / 2 + LOG_SQRT_2PI),
         edf=posterior.leverages.sum() + learns_sigma,
-        history=near.history + found.history[1:],
+        history=tried[best].history + found.history[1:],
         runaways={1: runaway} if runaway else {},
         note="Inference is exact. The model holds the training inputs.",
     )

@@ -1,13 +1,15 @@
 """The steps of a Gaussian process fit, from a problem to its record."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family
 from nllfit.families.normal import Normal
-from nllfit.families.observed import Observed
+from nllfit.families.numerics import take
+from nllfit.families.observed import Observed, log_probability
 from nllfit.formula.design import side_variables
 from nllfit.formula.parser import Side
 from nllfit.methods.base import Estimates, Fit
@@ -16,13 +18,14 @@ from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.inputs import learn_inputs
 from nllfit.methods.gp.kernels import Kernel
 from nllfit.methods.gp.predictor import ProcessPredictor
-from nllfit.methods.gp.search import Data
+from nllfit.methods.gp.search import Data, Solution
 from nllfit.methods.problem import Problem
 from nllfit.parallel import one_blas_thread
 
 
 def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit:
     sides = [problem.sides.get(parameter.name, Side()) for parameter in problem.family.parameters]
+    sides[0] = replace(sides[0], intercept=sides[0].intercept and problem.family.has_intercept)
     frames = problem.read([variable for side in sides for variable in side_variables(side, problem.source.first)])
     family, covariances = problem.family, [Covariance(kernel, learn_inputs(side, frames)) for side in sides]
     problem.warnings += _check_inputs(kernel, covariances)
@@ -30,31 +33,58 @@ def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit
     observed = Observed.joined([problem.outcome.observe(frame) for frame in frames])
     data = Data([x for x, _ in read], [offset for _, offset in read], observed)
 
-    is_plain = problem.outcome.stated == Normal() and not (observed.censored or observed.truncated or covariances[1])
-    if is_plain and len(data) <= (inducing or exact.MOST_ROWS):
-        solution = exact.fit_exactly(covariances, data, problem.seed)
-    else:
-        from nllfit.methods.gp.inducing import fit_on_points  # Only this path needs JAX.
-
-        with one_blas_thread():
-            solution = fit_on_points(family, covariances, data, inducing, problem.seed)
-
-    for a, sign in solution.runaways.items():
-        problem.warnings.append(_runaway(family, solution.predictor, a, sign))
-    parameters, terms, values = (
-        zip(*rows, strict=True) if (rows := [*_hyperparameters(family, solution.predictor)]) else [()] * 3
-    )
+    solution = _solve(problem, covariances, data, inducing)
+    # A row that agrees with its copy to the last digit is proof of no noise, unless it is only a copy.
+    if solution.runaways and (once := _without_repeats(data)) and solution.edf > 0.8 * len(once) > 2:
+        solution = _solve(problem, covariances, once, inducing)
+        problem.warnings.append(
+            "Rows that repeat exactly, or have weights, took the noise to 0. Each was counted once instead, "
+            f"which leaves {len(once):,}. If a row is an average, write {problem.formula.response.name} | mean_of(n)."
+        )
+    problem.warnings += [_runaway(family, solution.predictor, a, sign) for a, sign in solution.runaways.items()]
+    rows = list(_hyperparameters(family, solution.predictor))
+    parameters, terms, values = ([row[j] for row in rows] for j in range(3))
     return Fit(
         solution.predictor,
         "boundary" if solution.runaways else "converged",
-        loglik=float(solution.loglik),
+        loglik=_loglik(family, solution.predictor, data),
         edf=float(solution.edf),
         log_evidence=float(solution.log_evidence),
-        tables={"hyperparameters": Estimates(list(parameters), list(terms), {"estimate": np.array(values)})},
-        values={name if term == "constant" else f"{name}.{term}": float(value) for name, term, value in rows},
+        tables={"hyperparameters": Estimates(parameters, terms, {"estimate": np.array(values)})},
+        values={name if term == "constant" else f"{name}.{term}": np.array(value) for name, term, value in rows},
         history=[float(value) for value in solution.history],
         notes=[solution.note] * bool(solution.note),
     )
+
+
+def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing: int | None) -> Solution:
+    observed = data.observed
+    is_plain = problem.outcome.stated == Normal() and not (observed.censored or observed.truncated or covariances[1])
+    if is_plain and len(data) <= (inducing or exact.MOST_ROWS):
+        return exact.fit_exactly(covariances, data)
+    from nllfit.methods.gp.inducing import fit_on_points  # Only this path needs JAX.
+
+    with one_blas_thread():
+        return fit_on_points(problem.family, covariances, data, inducing, problem.seed)
+
+
+def _without_repeats(data: Data) -> Data | None:
+    """Each different row once, or None if that is what the data are."""
+    seen = data.observed
+    table = np.column_stack([*data.inputs, *data.offsets, seen.y, *seen.given.values()])
+    once = data[np.sort(np.unique(table, axis=0, return_index=True)[1])]
+    np.minimum(once.observed.weights, 1, out=once.observed.weights)
+    return once if len(once) < len(data) or seen.weights.max() > 1 else None
+
+
+def _loglik(family: Family, predictor: ProcessPredictor, data: Data) -> float:
+    """At the centre of what is known of each row's parameters."""
+    seen, params = data.observed, family.linked(predictor.centre(data.inputs, data.offsets)) | data.observed.given
+    terms = [
+        sign * seen.weights[rows] @ log_probability(family, kind, bounds, take(params, rows))
+        for kind, rows, bounds, sign in seen.events()
+    ]
+    return float(sum(terms) + seen.weights @ seen.log_constants(family))
 
 
 def _check_inputs(kernel: Kernel, covariances: list[Covariance]) -> list[str]:
@@ -95,13 +125,13 @@ def _hyperparameters(family: Family, predictor: ProcessPredictor) -> Iterator[tu
 
 
 def _runaway(family: Family, predictor: ProcessPredictor, a: int, sign: float) -> str:
-    parameter = family.parameters[predictor.parameters[a]]
-    limit = parameter.link.range.upper if sign > 0 else parameter.link.range.lower
+    label, index = family.labels[a], predictor.parameters[a]
+    if index == 0:
+        return f"{label} has no finite optimum: the inputs separate the outcomes, or the response never varies."
+    limits = family.parameters[index].link.range
     cause = (
-        "The process passes through every row: the data have no noise, or rows are repeated exactly."
-        if parameter.name == "sigma" and sign < 0
+        "The function passes through the rows, as if they had no noise."
+        if label == "sigma" and sign < 0
         else "A simpler family may do as well."
-        if predictor.parameters[a]
-        else "The response may never vary."
     )
-    return f"{family.labels[a]} heads for {limit:g}, and is held close to that boundary. {cause}"
+    return f"{label} heads for {limits.upper if sign > 0 else limits.lower:g}, and is held near that boundary. {cause}"

@@ -16,7 +16,7 @@ from nllfit.methods.gp.predictor import Process, ProcessPredictor
 from nllfit.methods.gp.search import Data, Range, Solution
 
 _SCOUTING_ROWS, _SCOUTING_POINTS = 2048, 150
-_LEARNING_NUMBERS, _LEARNING_POINTS = 4_000_000, 500
+_LEARNING_NUMBERS, _LEARNING_POINTS = 2_500_000, 400
 _FINAL_NUMBERS, _FINAL_POINTS = 60_000_000, 1000
 """Numbers are rows times points."""
 _OTHER_POINTS = 100
@@ -33,7 +33,8 @@ def choose_points(covariance: Covariance, logs: Array, x: Array, most: int, enou
     It stops early once the average of that variance is down to `enough`.
     """
     left, rng = covariance.diagonal(logs, x)[0], np.random.default_rng(seed)
-    features, chosen, floor = np.empty((min(most, len(x)), len(x))), [], JITTER * left
+    features, floor = np.empty((min(most, len(x)), len(x))), JITTER * left
+    chosen: list[int] = []
     for count in range(len(features)):
         if not left.any() or (chosen and left.mean() <= enough):
             break
@@ -52,8 +53,9 @@ class LaplaceEvidence:
         self, setting: Setting, processes: list[Process], data: Data, earlier: "LaplaceEvidence | None" = None
     ) -> None:
         self.setting, self.processes, self.data = setting, processes, data
-        self.best: tuple[Approximation, Mode] | None = earlier and earlier.best and _without_value(*earlier.best)
+        self.best: tuple[Approximation, Mode] | None = earlier.best if earlier else None
         """Where the next search for a mode starts."""
+        self.least = np.inf
 
     def __call__(self, logs: Array) -> tuple[float, Array]:
         approximation, mode = self.solve(logs)
@@ -70,13 +72,9 @@ class LaplaceEvidence:
         for start in starts:
             start[new.is_constant] = constants
         mode = new.settle(starts, ~new.layout.is_location & (with_constants | ~new.is_constant))
-        if mode.value < (self.best[1].value if self.best else np.inf):
-            self.best = new, mode
+        if mode.value < self.least:
+            self.best, self.least = (new, mode), mode.value
         return new, mode
-
-
-def _without_value(approximation: Approximation, mode: Mode) -> tuple[Approximation, Mode]:
-    return approximation, replace(mode, value=np.inf)
 
 
 def _split(processes: list[Process], logs: Array) -> list[Array]:
@@ -89,8 +87,7 @@ def _carried_over(old: Approximation, mode: Mode, new: Approximation) -> list[Ar
     x[~new.is_weight] = mode.x[~old.is_weight]
     for index, before, after in zip(new.layout.parameters, old.weights, new.weights, strict=True):
         process, earlier = new.processes[index], old.processes[index]
-        alpha = earlier.whiten(mode.x[before], transposed=True)
-        x[after] = process.whiten(earlier.covariance.between(earlier.logs, process.points, earlier.points)[0] @ alpha)
+        x[after] = process.whiten(earlier.combined(process.points, mode.x[before]))
     return [x, mode.x.copy()] if old.weights == new.weights else [x]
 
 
@@ -106,32 +103,34 @@ class _Fitter:
 
     def fit(self) -> Solution:
         scouts, covariance = self.data.sample(_SCOUTING_ROWS, self.seed), self.blank[0].covariance
-        tried = []
-        for shortening in search.shortenings(covariance, min(len(scouts), _SCOUTING_POINTS)):
-            ranges = self.ranges(shortening, scouts)
+        starts, tried, evidences = search.starts(covariance, min(len(scouts), _SCOUTING_POINTS)), [], []
+        for start in starts:
+            ranges = self.ranges(start, scouts)
             processes = self.with_points(np.array([r.start for r in ranges]), None, _SCOUTING_POINTS)
-            evidence = LaplaceEvidence(self.setting, processes, scouts)
-            tried.append((search.explore(evidence, ranges, 6 if len(covariance) < 4 else 20), evidence))
-        found, evidence = min(tried, key=lambda pair: pair[0].value)
-        history = []
+            evidences.append(LaplaceEvidence(self.setting, processes, scouts))
+            tried.append(search.explore(evidences[-1], ranges, 8 if len(covariance) < 4 else 30))
+        best = search.most_promising(tried)
+        start, found, evidence, history = starts[best], tried[best], evidences[best], []
         for _ in range(6):
             processes = self.with_points(found.x, evidence, _LEARNING_POINTS)
-            count = max(self.setting.parameters.count(0) * len(processes[0].points), 100)
-            rows = self.data.sample(max(_LEARNING_NUMBERS // count, _SCOUTING_ROWS), self.seed)
-            growth = np.sqrt(len(rows) / len(evidence.data))
-            ranges, evidence = self.ranges(1.0, rows), LaplaceEvidence(self.setting, processes, rows, evidence)
-            found = replace(found, curvature=growth * found.curvature)
-            found = search.converge(
-                evidence, search.space_of(ranges), found, search.TOLERANCE * max(1, len(rows) / 300)
-            )
-            history += found.history
+            counts = np.array([len(process.points) for process in processes])
+            is_full = counts == [self.limit(index, _LEARNING_POINTS) for index in range(len(counts))]
+            width = max(self.setting.parameters.count(0) * counts[0], 100)
+            rows = self.data.sample(max(_LEARNING_NUMBERS // width, _SCOUTING_ROWS), self.seed)
+            found = replace(found, curvature=np.sqrt(len(rows) / len(evidence.data)) * found.curvature)
+            ranges, evidence = self.ranges(start, rows), LaplaceEvidence(self.setting, processes, rows, evidence)
+            # On many rows, steps are costly and a gain this small for each row changes no prediction.
+            tolerance = search.TOLERANCE if len(rows) <= _SCOUTING_ROWS else 1e-5 * len(rows) * (1 + 9 * is_full[0])
+            found = search.converge(evidence, search.space_of(ranges), found, tolerance)
+            history = found.history
             assert evidence.best
-            missed = evidence.best[0].missed(evidence.best[1].locals)
-            limits = [self.limit(index, _LEARNING_POINTS) for index in range(len(processes))]
-            if all(m < _NEGLIGIBLE or len(p.points) == n for m, p, n in zip(missed, processes, limits, strict=True)):
+            if (is_full | (evidence.best[0].missed(evidence.best[1].locals) < _NEGLIGIBLE + tolerance)).all():
                 break
         first = len(found.x) - len(constants := self.constants)
         runaways = {a: search.heading(evidence, found, first + j, ranges[first + j]) for j, a in enumerate(constants)}
+        for h, value, limits in zip(covariance.hyperparameters, found.x, ranges, strict=False):
+            if h.role == "amplitude" and limits.lower < limits.upper <= value:
+                runaways[0] = 1.0
         final = self.with_points(found.x, evidence, max(min(_FINAL_POINTS, _FINAL_NUMBERS // len(self.data)), 50))
         approximation, mode = LaplaceEvidence(self.setting, final, self.data, evidence).solve(found.x, True)
         if not np.isfinite(mode.value):
@@ -145,13 +144,13 @@ class _Fitter:
         first = self.setting.parameters.count(0)
         return [a for a, p in enumerate(processes) if a >= first and p.inputs.intercept and not len(p.covariance)]
 
-    def ranges(self, shortening: float, rows: Data) -> list[Range]:
+    def ranges(self, start: search.Start, rows: Data) -> list[Range]:
         setting, ranges = self.setting, []
         for index, (process, x) in enumerate(zip(self.blank, self.candidates.inputs, strict=True)):
             unit = setting.units[setting.parameters.index(index)]
-            most = unit * (100 if setting.family.parameters[index].link.unitless else 1e4)
-            amplitude, shorter = (unit, shortening) if index == 0 else (0.3 * unit, 1.0)
-            ranges += search.kernel_ranges(process.covariance, x, self.candidates.observed.y, amplitude, most, shorter)
+            most = unit * (search.LEEWAY if index else 100 if setting.family.parameters[0].link.unitless else 1e4)
+            amplitude, own = (unit, start) if index == 0 else (0.3 * unit, search.Start())
+            ranges += search.kernel_ranges(process.covariance, x, self.candidates.observed.y, amplitude, most, own)
         total = rows.observed.weights.sum()
         return ranges + [search.constant_range(setting.intercepts[a], total, setting.units[a]) for a in self.constants]
 
@@ -185,9 +184,9 @@ class _Fitter:
         for a, (at, weights) in enumerate(zip(layout.places, approximation.weights, strict=True)):
             moved = (mode.x[at.start : weights.start].sum() - setting.intercepts[a]) / setting.units[a]
             is_loose = mode.is_runaway if a < layout.locations else abs(moved) > 0.7 * search.LEEWAY
-            if is_loose and at.start < weights.start:
+            if is_loose and at.start < weights.start and free[at.start]:
                 runaways[a], free[at.start] = np.sign(moved) or 1.0, False
-        inverse, unrounded = mode.information.inverse(free), replace(approximation.rows, rounding=0.0)
+        inverse = mode.information.inverse(free)
         constant = self.data.observed.weights @ self.data.observed.log_constants(family)
         counts = [
             f"{len(process.points):,} for {parameter.name}"
@@ -200,7 +199,6 @@ class _Fitter:
         return Solution(
             ProcessPredictor(approximation.processes, setting.parameters, mode.x, inverse.root),
             log_evidence=constant - mode.value,
-            loglik=constant - unrounded.sums(mode.x, False).nll,
             edf=layout.size - inverse.variances()[approximation.is_weight].sum(),
             history=[value - rows.observed.weights @ rows.observed.log_constants(family) for value in history],
             runaways={a: sign for a, sign in runaways.items() if sign},

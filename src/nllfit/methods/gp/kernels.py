@@ -159,7 +159,7 @@ class Periodic(Basic):
         smoothness, period = scales
         a, b = 2 * np.pi * a / period, 2 * np.pi * b / period
         circles = (np.hstack([np.cos(angle), np.sin(angle)]) for angle in (a, b))
-        correlation, on_circles = RBF().between(*circles, np.tile(smoothness, 2))  # type: ignore[call-arg]
+        correlation, on_circles = RBF().between(*circles, np.tile(smoothness, 2))
 
         def gradient(weights: Array) -> Array:
             pull, turn_a, turn_b = weights * correlation, np.exp(1j * a), np.exp(-1j * b)

@@ -61,6 +61,10 @@ class Process:
     def features(self, x: Array) -> Array:
         return self.whiten(self.covariance.between(self.logs, x, self.points)[0].T).T
 
+    def combined(self, x: Array, weights: Array) -> Array:
+        """The features times these weights, without the cost of the features."""
+        return self.covariance.between(self.logs, x, self.points)[0] @ self.whiten(weights, transposed=True)
+
     def build(self, x: Array, offset: Array) -> tuple[Matrix, Array]:
         """The design for some rows, and the variance of the remainder in each."""
         features, prior = self.features(x), self.covariance.diagonal(self.logs, x)[0]
@@ -88,6 +92,16 @@ class ProcessPredictor(NormalPredictor):
     @property
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(v for process in self.processes for v in process.inputs.design.variables))
+
+    def centre(self, inputs: list[Array], offsets: list[Array]) -> Array:
+        """The raw values, (rows, k), from each parameter's standardised inputs and offset."""
+        columns = []
+        for index, at in zip(self.parameters, self.layout.places, strict=True):
+            process, x = self.processes[index], inputs[index]
+            intercept, weights = np.split(self.coefficients[at], [int(process.inputs.intercept)])
+            values = [process.combined(x[rows], weights) for rows in strips(len(x), CHUNK)]
+            columns.append(offsets[index] + intercept.sum() + np.concatenate(values))
+        return np.column_stack(columns)
 
     def doubt(self, frame: Frame) -> Doubt:
         read, k = [process.inputs.read(frame) for process in self.processes], len(self.parameters)

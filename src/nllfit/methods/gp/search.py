@@ -10,13 +10,14 @@ from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.methods.gp.covariance import Covariance, Hyperparameter
 from nllfit.methods.gp.descent import Descent, Function, Space, descend
-from nllfit.methods.gp.kernels import Linear, Periodic
+from nllfit.methods.gp.kernels import Linear, Periodic, Stationary
 from nllfit.methods.gp.predictor import ProcessPredictor, strips
 
 TOLERANCE = 1e-3
 """In log evidence."""
-LEEWAY = 14.0
-"""How far a spread or shape may move from its start on the link scale: a factor of a million."""
+LEEWAY = 10.0
+"""How far a spread or shape may move from its start on the link scale: a factor of 22,000."""
+_CLEAR_WIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,6 @@ class Solution(NamedTuple):
 
     predictor: ProcessPredictor
     log_evidence: float
-    loglik: float
     edf: float
     history: list[float]
     runaways: dict[int, float]
@@ -72,18 +72,35 @@ def constant_range(start: float, total_weight: float, unit: float = 1.0) -> Rang
     return Range(start, start - LEEWAY * unit, start + LEEWAY * unit, total_weight / unit**2, unit)
 
 
-def shortenings(covariance: Covariance, points: int) -> list[float]:
-    """Factors for the starting lengthscales, from the width of the data down to the gaps between these many points.
+class Start(NamedTuple):
+    shortening: float = 1.0
+    """Divides the lengthscales, which otherwise start at about the width of the data."""
+    harmonic: int = 1
+    """Which harmonic of the period the periodogram's peak is taken to be."""
+
+
+def starts(covariance: Covariance, points: int) -> list[Start]:
+    """Lengthscales from the width of the data down to the gaps between these many points.
 
     From a lengthscale that is far too long, a quick function looks like noise and the evidence has a false summit.
     """
-    names = [covariance.inputs_of(b) for term in covariance.kernel.terms for b in term if not isinstance(b, Linear)]
-    dimensions = min((len(inputs) for inputs in names if inputs), default=np.inf)
-    return [4.0**-step for step in range(max(int(np.log(points) / np.log(4) / dimensions + 0.5), 1))]
+    basics = [h.kernel for h in covariance.hyperparameters]
+    dimensions = min((len(covariance.inputs_of(b)) for b in basics if isinstance(b, Stationary)), default=np.inf)
+    count = max(int(np.log(points) / np.log(4) / dimensions + 0.5), 1)
+    learns_period = any(isinstance(basic, Periodic) and not basic.period for basic in basics)
+    return [Start(4.0**step) for step in range(count)] + [Start(harmonic=2), Start(harmonic=3)] * learns_period
+
+
+def most_promising(tried: list[Descent]) -> int:
+    """A later start has to win clearly, for a short enough lengthscale can pass noise off as a function."""
+    best = 0
+    for number, descent in enumerate(tried):
+        best = number if descent.value < tried[best].value - _CLEAR_WIN else best
+    return best
 
 
 def kernel_ranges(
-    covariance: Covariance, x: Array, y: Array, amplitude: float, most_amplitude: float, shortening: float
+    covariance: Covariance, x: Array, y: Array, amplitude: float, most_amplitude: float, origin: Start
 ) -> list[Range]:
     """The range of each log hyperparameter, for standardised inputs."""
     terms = [[h for h in covariance.hyperparameters if h.term == term] for term in range(len(covariance.kernel.terms))]
@@ -99,12 +116,13 @@ def kernel_ranges(
             if h.kernel.period:
                 fixed = np.log(h.kernel.period / covariance.inputs.spreads[h.column])
                 return Range(fixed, fixed, fixed, 1.0)
-            period = _strongest_period(x[:, h.column], y)
+            period = origin.harmonic * _strongest_period(x[:, h.column], y)
             return Range(np.log(period), np.log(period) - 3, np.log(period) + 5, 100 / period**2, min(period / 10, 0.2))
-        # Terms that are alike start apart, or they would stay alike.
-        shorter = shortening / 4 ** kinds[: h.term].count(kinds[h.term]) if h.role == "lengthscale" else 1
-        is_linear = isinstance(h.kernel, Linear)
-        start = np.log(np.sqrt(len(covariance.inputs_of(h.kernel))) * (1 if is_linear else shorter))
+        start = np.log(len(covariance.inputs_of(h.kernel))) / 2
+        # Terms that are alike would stay alike, so the first starts long and the others ever shorter.
+        earlier = kinds[: h.term].count(kinds[h.term])
+        if isinstance(h.kernel, Stationary) and (earlier or kinds.count(kinds[h.term]) == 1):
+            start -= np.log(origin.shortening * 4**earlier)
         return Range(start, np.log(1e-4), np.log(1e6), 10.0)
 
     return [range_of(h) for h in covariance.hyperparameters]
