@@ -81,7 +81,7 @@ def exact_case(rows):
     x, y = ((values - values.mean(axis=0)) / values.std(axis=0) for values in simulate(rows))
     seconds, first, model = best_time(lambda: nf.fit("y ~ 0 + X", {"X": x, "y": y}, method="gp(kernel=rbf)"))
     for name, prepare in (("GPyTorch", with_gpytorch), ("scikit-learn", with_scikit_learn)):
-        time_once(name, prepare(x[:50], y[:50]))  # Its imports and first calls are not counted.
+        time_once(name, prepare(x[:300], y[:300]))  # Its imports and first calls are not counted.
         peer = time_peer(name, prepare(x, y), float) if rows < 1000 else time_once(name, prepare(x, y))
         show(f"exact, {rows:,} × {INPUTS}", Timing("nllfit", seconds, model.log_evidence, first), [peer])
 

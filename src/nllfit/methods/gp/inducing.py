@@ -71,10 +71,16 @@ class LaplaceEvidence:
         starts = [new.first.copy(), *(_carried_over(*self.best, new) if self.best else [])]
         for start in starts:
             start[new.is_constant] = constants
-        mode = new.settle(starts, ~new.layout.is_location & (with_constants | ~new.is_constant))
+        tolerance = _tolerance(self.data) / (1 if with_constants else 10)
+        mode = new.settle(starts, ~new.layout.is_location & (with_constants | ~new.is_constant), tolerance)
         if mode.value < self.least:
             self.best, self.least = (new, mode), mode.value
         return new, mode
+
+
+def _tolerance(data: Data) -> float:
+    """On many rows steps are costly, and a gain in evidence that is this small for each row changes no prediction."""
+    return search.TOLERANCE if len(data) <= _SCOUTING_ROWS else 1e-5 * len(data)
 
 
 def _split(processes: list[Process], logs: Array) -> list[Array]:
@@ -119,8 +125,7 @@ class _Fitter:
             rows = self.data.sample(max(_LEARNING_NUMBERS // width, _SCOUTING_ROWS), self.seed)
             found = replace(found, curvature=np.sqrt(len(rows) / len(evidence.data)) * found.curvature)
             ranges, evidence = self.ranges(start, rows), LaplaceEvidence(self.setting, processes, rows, evidence)
-            # On many rows, steps are costly and a gain this small for each row changes no prediction.
-            tolerance = search.TOLERANCE if len(rows) <= _SCOUTING_ROWS else 1e-5 * len(rows) * (1 + 9 * is_full[0])
+            tolerance = _tolerance(rows) * (10 if is_full[0] else 1)
             found = search.converge(evidence, search.space_of(ranges), found, tolerance)
             history = found.history
             assert evidence.best

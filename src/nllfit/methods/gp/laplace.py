@@ -23,7 +23,7 @@ from nllfit.methods.additive.sums import PairWeights, Rows
 from nllfit.methods.gp.covariance import JITTER
 from nllfit.methods.gp.descent import Space, descend
 from nllfit.methods.gp.predictor import CHUNK, Process, layout_of, row_covariances, strips
-from nllfit.methods.gp.search import LEEWAY, TOLERANCE, Data
+from nllfit.methods.gp.search import LEEWAY, Data
 from nllfit.optimize.curvature import Curvature, Inverse
 from nllfit.optimize.newton import Tolerance, minimize
 from nllfit.parallel import map_threads
@@ -105,7 +105,7 @@ class Approximation:
         matrices, remainders = zip(*built, strict=True)
         return _Block(self.setting.family, list(matrices), data.observed, None, data.inputs, remainders)
 
-    def settle(self, starts: list[Array], movable: Array) -> Mode:
+    def settle(self, starts: list[Array], movable: Array, tolerance: float) -> Mode:
         """The best values for the location's coefficients and the `movable` others, from the best of these starts."""
         best = self.mode(min(starts, key=lambda x: self.objective.at(x, False).value))
         if not movable.any() or not np.isfinite(best.value):
@@ -124,7 +124,7 @@ class Approximation:
         curvature = first.information.core[np.ix_(movable, movable)] + np.diag(units[movable] ** -2.0)
         lower, upper = self.first[movable] - room, self.first[movable] + room
         space = Space(lower, upper, curvature, lambda step: self.objective.reach(everywhere @ step))
-        found = descend(value_and_gradient, space, first.x[movable], curvature, TOLERANCE / 10, 100)
+        found = descend(value_and_gradient, space, first.x[movable], curvature, tolerance, 100)
         return best if found.settled else replace(best, value=np.inf)
 
     def mode(self, start: Array) -> Mode:

@@ -7,7 +7,11 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg
 
+from nllfit.families.averaging import MOST_SHAPE_DOUBT, average
+from nllfit.families.base import Family, Params
+from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
+from nllfit.families.normal import Normal
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.pieces import Dense
@@ -102,6 +106,20 @@ class ProcessPredictor(NormalPredictor):
             values = [process.combined(x[rows], weights) for rows in strips(len(x), CHUNK)]
             columns.append(offsets[index] + intercept.sum() + np.concatenate(values))
         return np.column_stack(columns)
+
+    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+        if getattr(family, "single", family) != Normal() or not self.processes[1].covariance:
+            return super().predict(family, frame, given, uncertainty)
+        # The normal family reads doubt about sigma as few degrees of freedom, and far from the data that t would have
+        # no mean. These values make it the t with the variance and kurtosis of a log-normal sigma.
+        centre, covariance = map(frame.spread_out, self.doubt(frame)[:2])
+        of_mean, of_sigma = covariance[:, 0, 0], np.minimum(covariance[:, 1, 1], MOST_SHAPE_DOUBT**2)
+        with np.errstate(all="ignore"):
+            noise_share = 1 / (1 + given.get("count", 1) * of_mean / np.exp(2 * (centre[:, 1] + of_sigma)))
+            degrees = 4 + 2 / (noise_share**2 * np.expm1(4 * of_sigma))
+        centre[:, 1] += of_sigma + np.log1p(-2 / degrees) / 2
+        covariance[:, 0, 0], covariance[:, 1, 1] = of_mean * (1 - 2 / degrees), 0.5 / degrees
+        return average(family, centre, covariance, given)
 
     def doubt(self, frame: Frame) -> Doubt:
         read, k = [process.inputs.read(frame) for process in self.processes], len(self.parameters)
