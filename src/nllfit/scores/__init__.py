@@ -1,0 +1,1 @@
+"""Judging a distribution against what was seen."""

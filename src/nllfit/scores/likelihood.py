@@ -1,0 +1,68 @@
+"""Where each observation falls in its distribution: the NLL and the quantile residual, censored or truncated too."""
+
+import numpy as np
+
+from nllfit.families import numerics
+from nllfit.families.base import Family, Params
+from nllfit.families.distribution import Distribution
+from nllfit.families.maths import LOG_2, Array, log1mexp
+from nllfit.families.mean_of import log_jacobian
+from nllfit.families.observed import Observed, Range
+from nllfit.families.special import Tails
+
+
+def nll(distribution: Distribution, observed: Observed) -> Array:
+    """Each row's negative log-likelihood."""
+    exact = np.full(len(observed), np.nan)
+    exact[observed.exact_rows] = observed.y[observed.exact_rows]
+    logs = distribution._map(numerics.logpdf, exact)
+    if "count" in observed.given:
+        logs += log_jacobian(distribution.family, exact, observed.given["count"])
+    if observed.censored:
+        logs = np.where(np.isnan(exact), distribution._map(_log_chance, *observed.censored), logs)
+    if observed.truncated:
+        with np.errstate(invalid="ignore"):
+            logs -= distribution._map(_log_chance, *observed.truncated)
+    return -logs
+
+
+def quantile_residuals(distribution: Distribution, observed: Observed, seed: int = 0) -> Array:
+    """The standard normal value that is as far out as y. They are standard normal if the distribution is right.
+
+    A count, a point mass or a censored row spans a step of the CDF, and its place on that step is drawn at random.
+    """
+    shares = np.random.default_rng(seed).uniform(2**-53, 1, len(observed))
+    return distribution._map(_residual, *step(distribution.family, observed), shares, *(observed.truncated or ()))
+
+
+def step(family: Family, observed: Observed) -> Range:
+    """What each row saw, as lower < Y ≤ upper. The two ends are equal where y has a density."""
+    y, support = observed.y, family.support
+    lower, upper = y - (support.discrete | (support.closed & (y == support.lower))), y
+    if observed.censored:
+        exact = np.isnan(observed.censored[0])
+        return np.where(exact, lower, observed.censored[0]), np.where(exact, upper, observed.censored[1])
+    return lower, upper
+
+
+def _log_between(lower: Tails, upper: Tails) -> Array:
+    """The log chance between two points, taken in the tail where both of its terms are small."""
+    larger, smaller = np.where(lower[0] < -LOG_2, (upper[0], lower[0]), (lower[1], upper[1]))
+    return np.where(larger > smaller, larger + log1mexp(smaller - larger), -np.inf)
+
+
+def _log_chance(family: Family, lower: Array, upper: Array, params: Params) -> Array:
+    return _log_between(*(numerics.log_tails(family, end, params) for end in (lower, upper)))
+
+
+def _residual(family: Family, lower: Array, upper: Array, share: Array, *rest: Array) -> Array:
+    *limits, params = rest
+    top = numerics.log_tails(family, upper, params)
+    ends = [top if np.array_equal(lower, upper) else numerics.log_tails(family, lower, params), top]
+    if limits:
+        first, last = (numerics.log_tails(family, limit, params) for limit in limits)
+        seen = _log_between(first, last)
+        ends = [(_log_between(first, end) - seen, _log_between(end, last) - seen) for end in ends]
+    return numerics.normal_score(
+        *(np.logaddexp(low + np.log1p(-share), high + np.log(share)) for low, high in zip(*ends, strict=True))
+    )
