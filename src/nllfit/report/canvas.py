@@ -1,0 +1,108 @@
+"""What the figures share: axes, colours, labels that stay text, and clouds of points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nllfit.errors import InputError
+from nllfit.families.maths import Array
+from nllfit.report.summary import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#999933")
+BLUE, ORANGE = COLOURS[:2]
+GREY = "#555555"
+SIZE = (6.4, 4.2)
+MOST_POINTS = 5_000
+
+
+def matplotlib(module: str) -> Any:
+    try:
+        return import_module(f"matplotlib.{module}")
+    except ModuleNotFoundError as error:
+        raise InputError('Figures need Matplotlib. In a clone of nllfit, run: pip install ".[plot]"') from error
+
+
+def draw_on(axes: Axes | None, draw: Callable[..., Axes], *arguments: Any) -> Axes:
+    """Draw on the user's axes as they are, or else on a new pyplot figure, which an error does not leave behind."""
+    if axes is not None:
+        return draw(axes, *arguments)
+    figure, fresh = matplotlib("pyplot").subplots(figsize=SIZE, layout="constrained")
+    try:
+        return draw(tidy(fresh), *arguments)
+    except Exception:
+        matplotlib("pyplot").close(figure)
+        raise
+
+
+def tidy(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def shortened(text: object, most: int = 50) -> str:
+    shown = printable(str(text))
+    return shown if len(shown) <= most else shown[: most - 1] + "…"
+
+
+def as_written(*texts: Any) -> None:
+    """Stop Matplotlib from reading a name with dollar signs as mathematics."""
+    for text in texts:
+        text.set(parse_math=False, usetex=False)
+
+
+def label(axes: Axes, x: str, y: str, note: str = "") -> Axes:
+    as_written(axes.set_xlabel(shortened(x)), axes.set_ylabel(shortened(y, 40)))
+    if note:
+        as_written(axes.set_title(shortened(note, 70), loc="left", fontsize="small", color=GREY))
+    return axes
+
+
+def name_ticks(axes: Axes, names: list[Any]) -> None:
+    shown = [shortened(name, 20) for name in names]
+    is_crowded = max(map(len, shown)) * len(shown) > 45
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": "small"}
+    axes.set_xticks(range(len(shown)), shown, parse_math=False, usetex=False, **(slant if is_crowded else {}))
+
+
+def legend(axes: Axes, entries: dict[Any, Any], title: str = "") -> None:
+    """Entries are artists by name."""
+    # Matplotlib would skip a name that starts with an underscore, so the names are written in afterwards.
+    box = axes.legend(list(entries.values()), ["."] * len(entries), fontsize="small", edgecolor="none", loc="best")
+    box.set_title(shortened(title, 24))
+    box.get_title().set_fontsize("small")
+    for text, name in zip(box.get_texts(), entries, strict=True):
+        text.set_text(shortened(name, 24))
+    as_written(box.get_title(), *box.get_texts())
+
+
+def cloud(axes: Axes, x: Array, y: Array) -> None:
+    """Every row as a point, or where they are too many, as cells shaded by the log of how many they hold."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
+    if len(x) <= MOST_POINTS:
+        size, alpha = np.interp(np.log10(max(len(x), 1)), [2, 3.7], [14, 4]), 0.65 if len(x) < 1000 else 0.35
+        axes.scatter(x, y, s=size, color=GREY, alpha=alpha, linewidths=0, zorder=2.5)
+        return
+    counts, *edges = np.histogram2d(x, y, bins=(180, 120))
+    shades = matplotlib("colors").LinearSegmentedColormap.from_list("", ["#c8c8c8", "#808080"])
+    mesh = axes.pcolormesh(*edges, np.ma.log(counts.T), cmap=shades, vmin=0, zorder=0.5, rasterized=True)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
+
+
+def equal_bins(x: Array, weights: Array, count: int) -> Array:
+    """A bin number for each row, in order of x, with about the same weight in each. Equal values share a bin."""
+    cuts = np.quantile(x, np.arange(1, count) / count, weights=weights, method="inverted_cdf")
+    return np.unique(np.searchsorted(np.unique(cuts), x), return_inverse=True)[1]
+
+
+def bin_means(bins: Array, values: Array, weights: Array) -> Array:
+    return np.bincount(bins, weights * values) / np.bincount(bins, weights)

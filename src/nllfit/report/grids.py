@@ -1,0 +1,161 @@
+"""Rows to draw a curve through: one input varies, and the others stay at typical values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from nllfit.errors import InputError, unknown
+from nllfit.families.maths import Array
+from nllfit.formula.expressions import column_name
+from nllfit.formula.frame import Frame
+from nllfit.methods.applying import input_columns
+from nllfit.methods.base import Record
+from nllfit.report import canvas
+from nllfit.tables.columns import sort_levels
+from nllfit.tables.source import open_table
+from nllfit.tables.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+POINTS = 200
+MOST_LEVELS = 24
+FEW_VALUES = 12
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values of one input, as a horizontal axis."""
+
+    name: str
+    column: Any
+    """As a table would hold them."""
+    x: Array
+    data_x: Array
+    """Where each row of the data lies on the axis, or NaN."""
+    levels: list[Any] | None = None
+    is_date: bool = False
+
+    def band(self, axes: Axes, lower: Array, upper: Array, colour: str, alpha: float, slot: Array = (0, 0.6)) -> Any:
+        """`slot` is the shift and the width of a level's box."""
+        if self.levels is None:
+            return axes.fill_between(self.x, lower, upper, color=colour, alpha=alpha, linewidth=0)
+        boxes = axes.bar(self.x + slot[0], upper - lower, slot[1], lower, color=colour, alpha=alpha)
+        for box in boxes:
+            box.sticky_edges.y.clear()
+        return boxes
+
+    def line(self, axes: Axes, y: Array, colour: str, slot: Array = (0, 0.6), **style: Any) -> Any:
+        if self.levels is None:
+            return axes.plot(self.x, y, color=colour, zorder=3, **style)[0]
+        middle, half = self.x + slot[0], slot[1] / 2
+        return axes.hlines(y, middle - half, middle + half, color=colour, zorder=3, **style)
+
+    def scattered(self) -> Array:
+        """`data_x`, with the rows of a level spread sideways so that they can be seen."""
+        if self.levels is None:
+            return self.data_x
+        return self.data_x + np.random.default_rng(0).uniform(-0.22, 0.22, len(self.data_x))
+
+    def label(self, axes: Axes, y: str, note: str = "") -> Axes:
+        if self.levels is not None:
+            canvas.name_ticks(axes, self.levels)
+        if self.is_date:
+            locator = canvas.matplotlib("dates").AutoDateLocator(minticks=3, maxticks=7)
+            axes.xaxis.set_major_locator(locator)
+            axes.xaxis.set_major_formatter(canvas.matplotlib("dates").ConciseDateFormatter(locator))
+        is_cut = self.levels is not None and np.isnan(self.data_x).any()
+        return canvas.label(axes, f"{self.name} (commonest levels)" if is_cut else self.name, y, note)
+
+
+class Inputs:
+    """The range and the typical value of each of a model's inputs, in some rows."""
+
+    def __init__(self, record: Record, frame: Frame) -> None:
+        if not frame.n_rows:
+            raise InputError("No row has all of the model's inputs, so there is nothing to draw.")
+        self.table = frame.table if frame.kept is None else frame.table.take(frame.kept)
+        self.names = input_columns(record)
+        own = {name for variable in record.fit.predictor.variables for name in variable.columns}
+        self.is_single = len(own) == 1 and own <= set(self.drawable)
+        """Whether one column is all that the parameters depend on."""
+        factors = [variable for variable in record.fit.predictor.variables if variable.kind == "labels"]
+        self._factors = {column_name(variable.code) for variable in factors}
+        # Between the values that were seen lie levels that the model lacks, and fractions of a trial.
+        self._stepped = {*(name for variable in factors for name in variable.columns), *record.response.columns}
+
+    @property
+    def drawable(self) -> list[str]:
+        return [name for name in self.names if self.table.column(name).ndim == 1]
+
+    def choose(self, name: str | None) -> str:
+        """The input with this name, or else the first."""
+        if name is None and not self.drawable:
+            raise InputError("The model has no single input column to draw this against.")
+        if name is not None and name not in self.drawable:
+            raise unknown("input column", name, self.drawable)
+        return self.drawable[0] if name is None else name
+
+    def grid(self, name: str, most_levels: int = MOST_LEVELS) -> Grid:
+        if self.is_factor(name):
+            labels = self.table.labels(name)
+            codes, rows, counts = np.unique(labels.codes, return_index=True, return_counts=True)
+            common = [at for at in np.argsort(-counts, kind="stable") if codes[at] >= 0][:most_levels]
+            found = {labels.levels[codes[at]]: at for at in sorted(common)}
+            levels = list(found) if labels.declared else sort_levels(list(found))
+            order, places = [found[level] for level in levels], np.full(len(labels.levels) + 1, np.nan)
+            places[codes[order]] = np.arange(len(order))
+            return Grid(name, self._values(name, rows[order]), np.arange(len(order)), places[labels.codes], levels)
+        values = self.table.numbers(name)
+        x = np.unique(values[~np.isnan(values)])
+        if name in self._stepped or (len(x) <= FEW_VALUES and not (x % 1).any()):
+            x = x[np.unique(np.linspace(0, len(x) - 1, POINTS).round().astype(int))]
+        elif len(x):  # The quantiles give detail where a skewed input has most of its rows.
+            x = np.union1d(np.linspace(x[0], x[-1], POINTS), np.quantile(x, np.linspace(0, 1, POINTS // 4)))
+        return Grid(name, x, x, values, is_date=self.table.column(name).dtype.kind == "M")
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """A few values of an input to draw a curve for each of, by what to call them."""
+        grid = self.grid(name, len(canvas.COLOURS))
+        if grid.levels is not None:
+            return {str(level): grid.column[place : place + 1] for place, level in enumerate(grid.levels)}
+        values = np.unique(np.nanquantile(grid.data_x, [0.1, 0.5, 0.9], method="lower"))
+        return {str(np.datetime64(int(v), "D")) if grid.is_date else f"{v:.4g}": np.array([v]) for v in values}
+
+    def rows(self, grid: Grid, fixed: dict[str, Any] | None = None) -> Table:
+        """A row for each point of the grid."""
+        repeat = np.zeros(len(grid.x), np.intp)
+        columns = {name: value[repeat] for name, value in (self._typical | (fixed or {})).items()}
+        return open_table(columns | {grid.name: grid.column})
+
+    def note(self, *varied: str | None) -> str:
+        others = [name for name in self.names if name not in varied]
+        subject = " and ".join(others) if len(others) < 3 and len("".join(others)) < 30 else "other inputs"
+        return f"With {subject} held at {'a typical value' if len(others) == 1 else 'typical values'}" * bool(others)
+
+    def is_factor(self, name: str) -> bool:
+        return name in self._factors or self.table.is_factor(name) or self.table.column(name).dtype.kind == "b"
+
+    def _values(self, name: str, rows: Array) -> Any:
+        return np.asarray(self.table.take(rows).column(name))
+
+    @cached_property
+    def _typical(self) -> dict[str, Any]:
+        """One row, with each factor's commonest level and each number's median."""
+
+        def typical(name: str) -> Any:
+            column = self.table.column(name)
+            if sparse.issparse(column):
+                return sparse.csr_array(column.mean(axis=0).reshape(1, -1))
+            if column.ndim == 1 and self.is_factor(name):
+                return self.grid(name, most_levels=1).column
+            values = self.table.numbers(name)
+            values = values if values.ndim == 1 else values[:: 1 + len(values) // 20_000]
+            return np.nanquantile(values, [0.5], axis=0, method="lower")
+
+        return {name: typical(name) for name in self.names}

@@ -1,0 +1,138 @@
+"""One self-contained HTML page: a model, its scores on some rows, and its figures."""
+
+import base64
+import io
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from html import escape
+from importlib import resources
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+
+from nllfit.errors import InputError
+from nllfit.methods.base import Record
+from nllfit.report import canvas, checks, curves, effects, notebook
+from nllfit.report.display import as_html, html_text
+from nllfit.report.grids import Inputs
+from nllfit.report.plots import BANDS
+from nllfit.report.scoring import Cases
+from nllfit.report.summary import printable
+from nllfit.writing import write_atomically
+
+_SIZE, _DOTS_PER_INCH = (4.8, 3.4), 180
+_MEANINGS = {
+    "nll": "minus the log of the density or probability that was given to y; lower is better",
+    "crps": "the distance between the whole distribution and y, in the units of y; lower is better",
+    "rmse": "the root mean squared error of the predicted mean",
+    "coverage": "the share of rows inside their {level:g}% interval",
+    "width": "the mean width of that interval",
+    "log_loss": "minus the log of the chance that was given to the true class; lower is better",
+    "brier": "the squared error of the chances; lower is better",
+    "accuracy": "the share of rows whose likeliest class is the true one",
+    "std_error": "the standard error of each mean: how well these rows pin it down, not how much they vary",
+}
+
+
+def write_page(
+    record: Record, data: Any, path: str | os.PathLike[str], weights: Any = None, level: float = 0.9
+) -> None:
+    cases = Cases.read(record, data, weights)
+    write_cases(cases, cases.scores(level), level, path)
+
+
+def write_cases(cases: Cases, scores: pd.DataFrame, level: float, path: str | os.PathLike[str]) -> None:
+    record, inputs = cases.record, Inputs(cases.record, cases.frame)
+    title = f"A model of {record.response.name}"
+    sections = {
+        f"Scores, {'in-sample' if cases.is_in_sample else 'held-out'}": _scores(cases, scores, level),
+        "Fit and checks": _gallery(_checks(cases, inputs)),
+        "Effects": _effects(record, inputs),
+        "Estimates": notebook.estimates_html(record),
+    }
+    lines = [
+        "<!doctype html>",
+        '<html lang="en"><head><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(printable(title))}</title>",
+        f"<style>\n{resources.files(__package__).joinpath('page.css').read_text('utf-8')}</style>",
+        f"</head><body><h1>{html_text(title)}</h1>",
+        notebook.facts_html(record),
+        notebook.warnings_html(record),
+        *(f"<h2>{heading}</h2>\n{body}" for heading, body in sections.items() if body),
+        "</body></html>\n",
+    ]
+    with write_atomically(path) as file:
+        file.write("\n".join(lines).encode())
+
+
+def _scores(cases: Cases, scores: pd.DataFrame, level: float) -> str:
+    meanings = (
+        f"<li><b>{name}</b>: {_MEANINGS[name].format(level=100 * level)}.</li>" for name in (*scores.index, "std_error")
+    )
+    return f'{as_html(cases.remarks())}\n<div class="pair">{as_html([scores])}<ul>{"".join(meanings)}</ul></div>'
+
+
+def _checks(cases: Cases, inputs: Inputs) -> Iterator[str]:
+    fit = partial(curves.draw_fit, cases=cases, x=None, levels=BANDS)
+    if cases.family.has_classes:
+        if inputs.is_single:
+            yield _figure(fit, "Fit", "The predicted chances, over the shares that were observed.")
+        calibration = partial(checks.draw_calibration, cases=cases)
+        yield _figure(calibration, "Calibration", "If the chances are right, the points follow the diagonal.")
+    else:
+        yield _figure(fit, "Fit", "The data, with the median and the intervals that the model predicts.")
+        yield from _residual_checks(cases.repeated(checks.MOST_RESIDUALS))
+    if len(history := cases.record.fit.history) > 2 and max(history) - min(history) > 0.01:
+        yield _figure(partial(checks.draw_history, record=cases.record), "History", "The loss during the fit.")
+
+
+def _residual_checks(cases: Cases) -> Iterator[str]:
+    try:
+        residuals = cases.residuals()
+    except InputError:  # The family has no CDF, which the place of the first figure has already said.
+        return
+    if (inputs := Inputs(cases.record, cases.frame)).drawable:
+        along = partial(checks.draw_residuals, residuals=residuals, grid=inputs.grid(inputs.drawable[0]))
+        yield _figure(along, "Residuals", "A trend or a changing spread is a pattern that the model missed.")
+    for draw, name, caption in (
+        (checks.draw_qq, "QQ plot", "If the distributions are right, the points follow the line."),
+        (checks.draw_worm, "Worm plot", "A slope is the wrong spread, a U the wrong skew, and an S the wrong tails."),
+        (checks.draw_pit, "PIT", "Flat is right. A hump means predictions that are too wide, and a U too narrow."),
+        (checks.draw_coverage, "Coverage", "Below the diagonal, intervals hold fewer rows than they claim."),
+    ):
+        yield _figure(partial(draw, residuals=residuals), name, caption)
+
+
+def _effects(record: Record, inputs: Inputs) -> str:
+    found = list(islice(effects.find_effects(record, inputs), effects.MOST_PANELS + 1))
+    figures = (
+        _figure(
+            partial(effects.draw_effect, record=record, inputs=inputs, effect=effect, level=0.95),
+            f"{effect.of} along {effect.x}" + f", by {effect.by}" * (effect.by is not None),
+        )
+        for effect in found[: effects.MOST_PANELS]
+    )
+    more = [f"These are the first {effects.MOST_PANELS}. Draw any other with model.plot.effect."]
+    return _gallery(figures) + as_html(more * (len(found) > effects.MOST_PANELS)) if found else ""
+
+
+def _gallery(figures: Iterator[str]) -> str:
+    return "\n".join(['<div class="figures">', *figures, "</div>"])
+
+
+def _figure(draw: Callable[..., Any], name: str, caption: str = "") -> str:
+    """Drawn without pyplot, so that no window opens and nothing is left behind."""
+    figure, image = canvas.matplotlib("figure").Figure(_SIZE, layout="constrained"), io.BytesIO()
+    try:
+        draw(canvas.tidy(figure.add_subplot()))
+    except InputError as error:
+        return f"<p><b>{html_text(name)}</b> could not be drawn. {html_text(str(error))}</p>"
+    figure.savefig(image, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+    source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+    return (
+        f'<figure><img alt="{escape(printable(name))}" src="{source}">'
+        f"<figcaption><b>{html_text(name)}.</b> {caption}</figcaption></figure>"
+    )
