@@ -1,0 +1,41 @@
+"""Draw the manual's figures into docs/figures: python examples/figures.py"""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from PIL import Image
+
+import nllfit as nf
+
+HERE = Path(__file__).resolve().parent
+
+
+def save(figure, name):
+    """With a small palette, to keep the file small."""
+    path = HERE.parent / "docs" / "figures" / name
+    figure.savefig(path, dpi=160)
+    with Image.open(path) as image:
+        small = image.convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
+    small.save(path, optimize=True)
+
+
+households = pd.read_csv(HERE / "engel.csv")
+gamma = nf.fit("foodexp ~ log(income); sigma ~ log(income)", households, "gamma")
+normal = nf.fit("foodexp ~ income", households)
+plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "figure.constrained_layout.use": True})
+
+figure, axes = plt.subplots(figsize=(7, 3.4))
+gamma.plot.fit(households, axes=axes)
+axes.set(xscale="log", yscale="log", xlabel="household income (log scale)", ylabel="spending on food (log scale)")
+for axis, ticks in ((axes.xaxis, [400, 600, 1000, 2000, 3000, 5000]), (axes.yaxis, [250, 500, 1000, 2000, 4000])):
+    axis.set_ticks(ticks, [f"{tick:,}" for tick in ticks])
+axes.minorticks_off()
+save(figure, "engel.png")
+
+figure, rows = plt.subplots(2, 3, figsize=(10.5, 6))
+for (first, second, third), model, title in zip(rows, (normal, gamma), ("normal", "gamma"), strict=True):
+    model.plot.residuals(households, axes=first).set_title(f"{model.formula}, {title}", loc="left", fontsize=9)
+    model.plot.worm(households, axes=second)
+    model.plot.pit(households, axes=third)
+save(figure, "checks.png")

@@ -1,0 +1,67 @@
+"""Candidates in order of their held-out NLL, on the rows that all of them can predict."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from nllfit.errors import ConvergenceError, InputError
+from nllfit.families.maths import Array
+from nllfit.report.scoring import Cases
+from nllfit.scores.likelihood import nll
+from nllfit.scores.means import mean_of_rows
+from nllfit.selection.candidates import Candidate, HeldOut, Trial
+from nllfit.selection.splits import Fold, Rows
+
+
+def plain_loss(cases: Cases) -> Array:
+    return nll(cases.distribution, cases.observed)
+
+
+@dataclass
+class Contest:
+    trial: Trial
+    folds: list[Fold]
+    loss: Callable[[Cases], Array] = plain_loss
+    results: dict[str, HeldOut] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def enter(self, candidates: Mapping[str, Candidate]) -> None:
+        """Cross-validate each. One that fails is noted, and the rest go on."""
+        for name, candidate in candidates.items():
+            try:
+                self.results[name] = self.trial.hold_out(candidate, self.folds, lambda c: {"nll": self.loss(c)})
+            except Exception as error:  # A function or family of the user's own can raise anything.
+                is_ours = isinstance(error, InputError | ConvergenceError)
+                self.failures[name] = str(error) if is_ours else f"{type(error).__name__}: {error}"
+        if not self.results:
+            raise InputError("\n".join(["Every candidate failed.", *(f"{k}: {v}" for k, v in self.failures.items())]))
+
+    @property
+    def rows(self) -> Rows:
+        """The rows that every candidate predicted."""
+        rows = reduce(np.intersect1d, (np.sort(result.rows) for result in self.results.values()))
+        if not len(rows):
+            raise InputError("No row can be predicted by every candidate. Leave out inputs that are mostly missing.")
+        return rows
+
+    def ranking(self) -> pd.DataFrame:
+        """Best first: the `nll`, and its `difference` from the best's row by row, each with its standard error."""
+        rows, losses = self.rows, {}
+        for name, result in self.results.items():
+            whole = np.empty(self.trial.table.n_rows)
+            whole[result.rows] = result.scores["nll"]
+            losses[name] = whole[rows]
+        weights, groups = self.trial.weights_and_groups(rows)
+        table = pd.DataFrame(
+            [mean_of_rows(values, weights, groups)[:2] for values in losses.values()],
+            index=pd.Index(list(losses), name="candidate"),
+            columns=["nll", "std_error"],
+        ).sort_values("nll", kind="stable")
+        with np.errstate(invalid="ignore"):
+            table[["difference", "difference_std_error"]] = [
+                mean_of_rows(losses[name] - losses[table.index[0]], weights, groups)[:2] for name in table.index
+            ]
+        return table
