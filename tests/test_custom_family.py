@@ -110,6 +110,7 @@ def test_a_mixture_of_ones_own():
 def test_two_densities_with_one_name_stay_apart(rows):
     namesake = nf.CustomFamily("normal", gumbel_logpdf, PLACED)
     assert namesake != NORMAL
+    assert nf.Mixture(namesake, 2) != nf.Mixture(NORMAL, 2)
     expected = stats.gumbel_r.logpdf(rows["y"], *stats.gumbel_r.fit(rows["y"])).sum()
     assert nf.fit("y ~ 1", rows, namesake).loglik == pytest.approx(expected, abs=1e-6)
 

@@ -1,5 +1,74 @@
-from nllfit.methods.base import Method
+"""The user's own function, from named values and columns to a family's parameters."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from nllfit.errors import InputError, unknown
+from nllfit.methods.base import Fit, Method
+from nllfit.methods.function.predictor import FunctionPredictor
+from nllfit.methods.function.unknowns import Between, Linked, Positive, Unknowns, read_start
+from nllfit.methods.problem import Problem
+
+__all__ = ["Between", "Function", "Linked", "Positive"]
+
+STEPS = {"newton": 1000, "lbfgs": 5000, "adam": 2000, "sgd": 4000, "coordinate": 200}
+"""Each optimiser's budget."""
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class Function(Method):
+    """The parameters come from `f(values, columns)`, which is written with jax.numpy and treats each row alone."""
+
     name = "function"
+
+    f: Callable[..., Mapping[str, Any]] = None  # type: ignore[assignment]
+    """Takes the values and the formula's columns by name, and returns a dict with each of the family's parameters."""
+    start: Mapping[str, Any] = None  # type: ignore[assignment]
+    """For each value a number, an array, `Positive(...)` or `Between(...)`."""
+    free: Sequence[str] | None = None
+    """The values to fit, or single entries such as "slopes[2]". All by default; with none, the start is evaluated."""
+    optimizer: str = "newton"
+    """Or "lbfgs", "adam", "sgd" or "coordinate"."""
+    _: KW_ONLY
+    priors: Mapping[str, tuple[Any, Any]] | None = None
+    """The (mean, sd) of a normal prior for some values, in their own units."""
+    restarts: int = 0
+    """How many further starts to try, scattered around the given one."""
+    steps: int | None = None
+    """The most iterations. For coordinate descent, each is one round of all the values."""
+    learning_rate: float = 0.1
+    """For Adam and SGD, the first step's size, where 1 moves the predictions by about the noise."""
+    batch_size: int = 256
+
+    def __post_init__(self) -> None:
+        if not callable(self.f):
+            raise InputError("This method takes Python code: method=nllfit.Function(f, start), for f(values, columns).")
+        read_start(self.start, self.free, self.priors)
+        if not isinstance(self.optimizer, str) or self.optimizer not in STEPS:
+            raise unknown("optimizer", self.optimizer, STEPS)
+        for name, least in {"restarts": 0, "batch_size": 1, **({} if self.steps is None else {"steps": 1})}.items():
+            if not isinstance(count := getattr(self, name), int | np.integer) or count < least:
+                raise InputError(f"{name} is a whole number, {least} or above, not {count!r}.")
+        if not isinstance(self.learning_rate, int | float) or not 0 < self.learning_rate < np.inf:
+            raise InputError(f"learning_rate is a number above 0, not {self.learning_rate!r}.")
+
+    @property
+    def budget(self) -> int:
+        return self.steps or STEPS[self.optimizer]
+
+    def options(self) -> dict[str, Any]:
+        names = ("optimizer", "restarts", "steps", "learning_rate", "batch_size")
+        changed = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(Function, name)}
+        return {"f": getattr(self.f, "__name__", type(self.f).__name__), **changed}
+
+    @staticmethod
+    def stored() -> tuple[type, ...]:
+        return FunctionPredictor, Unknowns
+
+    def fit(self, problem: Problem) -> Fit:
+        from nllfit.methods.function.fitting import fit_function  # Only now is JAX imported.
+
+        return fit_function(problem, self)

@@ -1,0 +1,256 @@
+"""The loss of a curve on some rows: the family's derivatives in each row, chained with the curve's."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nllfit.families.base import Family
+from nllfit.families.likelihood import Derivatives, Term, derivatives, pack, pairs
+from nllfit.families.maths import Array
+from nllfit.families.observed import Observed
+from nllfit.methods.function.curve import Curve, Jacobian, transposed_times
+from nllfit.methods.function.inputs import Inputs
+from nllfit.methods.function.unknowns import Unknowns
+from nllfit.optimize.curvature import Curvature
+from nllfit.optimize.newton import Point
+from nllfit.parallel import map_threads
+from nllfit.progress import report
+
+Hessian = Literal["exact", "linearised", "positive", "unweighted"]
+"""The whole Hessian; that of the curve's tangent; a form of that which never curves down; or only the sum of JᵀJ."""
+
+_REMEMBERED = 1_000_000
+"""About how many entries of the Jacobian are kept, on which to judge the size of a step."""
+
+
+@dataclass
+class Block:
+    family: Family
+    inputs: Inputs
+    observed: Observed
+    _splits: dict[int, list["Block"]] = field(default_factory=dict)
+
+    def __getitem__(self, rows: Array) -> "Block":
+        return Block(self.family, self.inputs[rows], self.observed[rows])
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return pack(self.family, self.observed)
+
+    def split(self, most: int) -> list["Block"]:
+        if most not in self._splits:
+            self._splits[most] = [self[rows] for rows in self.inputs.split(most)]
+        return self._splits[most]
+
+    def drawn(self, rows: Array) -> "Block":
+        """Some rows, weighted to stand for them all."""
+        some = self[rows]
+        some.observed.weights[:] *= len(self) / len(rows)
+        return some
+
+
+class Sums(NamedTuple):
+    """Derivatives here are in the user's values."""
+
+    nll: float
+    """With the walls, and without the terms that hold no parameter."""
+    wall: float
+    gradient: Array
+    hessian: Array
+    lines: list[Array]
+    """For each block, the derivatives in its raw values."""
+
+
+@dataclass
+class Latest:
+    """From the last pass that took a Hessian."""
+
+    moves: list[Array] = field(default_factory=list)
+    """How far x moves some rows' raw values, (rows, x), in units of a large change."""
+    wall: float = 0.0
+
+
+@dataclass
+class Objective:
+    """NLL + priors + tilt · x, for the unbounded x of `Unknowns`."""
+
+    curve: Curve
+    unknowns: Unknowns
+    tables: list[Block]
+    """The rows, in parts of any size."""
+    free: Array
+    walls: Array | None = None
+    rounding: float = 0.0
+    hessian: Hessian = "exact"
+    tilt: Array = 0.0
+    latest: Latest = field(default_factory=Latest)
+    """Copies share it."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tables))
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return [block for rows in self.tables for block in rows.split(self.curve.block_rows)]
+
+    @property
+    def family(self) -> Family:
+        return self.blocks[0].family
+
+    @cached_property
+    def negligible(self) -> float:
+        return 1e-12 * len(self) * float(np.median(self.blocks[0].observed.weights[:1000]))
+
+    def using(self, hessian: Hessian, free: Array | None = None) -> "Objective":
+        return replace(self, hessian=hessian, free=self.free if free is None else free)
+
+    def sums(self, x: Array, with_curvature: bool) -> Sums:
+        values, slopes = self.unknowns.to_values(x)
+        every = 1 + len(self) * len(x) * len(self.family.labels) // _REMEMBERED
+
+        def add_up(numbered: tuple[int, Block]) -> tuple[Array, ...]:
+            number, block = numbered
+            if not (with_curvature or self.curve.has_few_values):
+                found = self._derivatives(self.curve.raw(values, block.inputs), block)
+                return (
+                    found.nll.sum(),
+                    found.wall,
+                    self.curve.pull_back(values, block.inputs, found.gradient),
+                    0,
+                    [],
+                    [],
+                )
+            raw, jacobian = self.curve.jacobian(values, block.inputs)
+            found = self._derivatives(raw, block)
+            totals = found.nll.sum(), found.wall, transposed_times(jacobian, found.gradient)
+            if not with_curvature:
+                return *totals, 0, [], []
+            moves = [] if number % every else _in_units(jacobian, found, block)
+            lines = found.gradient.copy() if self.hessian == "exact" else []
+            return *totals, self._products(jacobian, found, block), lines, moves
+
+        nll, wall, gradient, hessian, lines, moves = zip(
+            *map_threads(add_up, list(enumerate(self.blocks))), strict=True
+        )
+        report(f"loss {sum(nll):,.2f}")
+        sums = Sums(sum(nll), sum(wall), np.where(self.unknowns.free, sum(gradient), 0), sum(hessian), list(lines))
+        if not (np.isfinite(sums.nll) and np.isfinite(sums.gradient).all() and np.isfinite(sums.hessian).all()):
+            return sums._replace(nll=np.inf)
+        if with_curvature:
+            self.latest.moves, self.latest.wall = [part.T * slopes for parts in moves for part in parts], sums.wall
+        return sums
+
+    def _derivatives(self, raw: Array, block: Block) -> Derivatives:
+        return derivatives(block.family, raw, block.terms, self.walls, self.rounding)
+
+    def _products(self, jacobian: Jacobian, found: Derivatives, block: Block) -> Array:
+        total = 0.0
+        for (a, b), weights in zip(pairs(len(jacobian)), found.hessian, strict=True):
+            if self.hessian in ("exact", "linearised"):
+                product = _sandwich(jacobian[a], weights, jacobian[b])
+                total += product if a == b else product + product.T
+            elif a == b:
+                sizes = np.abs(weights)
+                evened = np.full(len(block), sizes.mean() or 1.0)
+                total += _sandwich(jacobian[a], sizes if self.hessian == "positive" else evened, jacobian[a])
+        return total
+
+    def penalty(self, x: Array) -> tuple[float, Array]:
+        """The priors' part of the loss, and its gradient in the values."""
+        gaps = np.where(self.unknowns.prior_precision > 0, self.unknowns.to_values(x)[0] - self.unknowns.prior_mean, 0)
+        pull = self.unknowns.prior_precision * gaps
+        return gaps @ pull / 2, pull
+
+    def information(self, x: Array, sums: Sums) -> Array:
+        """The Hessian in x, but for the bending of the curve and of the bounded values' scales."""
+        slopes = self.unknowns.to_values(x)[1]
+        return (sums.hessian + np.diag(self.unknowns.prior_precision)) * slopes * slopes[:, None]
+
+    def at(self, x: Array, with_curvature: bool) -> Point:
+        sums, (penalty, pull) = self.sums(x, with_curvature), self.penalty(x)
+        gradient = (sums.gradient + pull) * self.unknowns.to_values(x)[1]
+        value = sums.nll + penalty + np.sum(self.tilt * x)
+        if not (with_curvature and np.isfinite(value)):
+            return Point(x, value if np.isfinite(value) else np.inf, gradient + self.tilt, None)
+        hessian = self.information(x, sums)
+        if self.hessian == "positive":  # This keeps a step on a log scale short, so that no value collapses early.
+            hessian += np.diag(np.abs(gradient) * self.unknowns.bounded)
+        elif self.hessian == "exact" and self.free.any():
+            hessian += self._bending(x, gradient, hessian, lambda x: self._pulled(x, sums.lines, pull))
+        return Point(x, value, gradient + self.tilt, Curvature(hessian))
+
+    def _pulled(self, x: Array, lines: Iterable[Array], pull: Array) -> Array:
+        """The gradient at x, if the derivatives in each row's raw values stayed as they are."""
+        values, slopes = self.unknowns.to_values(x)
+        blocks = list(zip(self.blocks, lines, strict=True))
+        return slopes * (pull + sum(map_threads(lambda b: self.curve.pull_back(values, b[0].inputs, b[1]), blocks)))
+
+    def _bending(self, x: Array, gradient: Array, linearised: Array, pulled: Callable[[Array], Array]) -> Array:
+        """The part of the Hessian that the curve's second derivatives bring.
+
+        They are differences of exact first derivatives, which needs no further compiling. Taken along directions of
+        one standard error, they stay precise however much the values are correlated.
+        """
+        root = Curvature(linearised).inverse(self.free).root
+        lengths = 1e-5 / np.array([max(self.reach(column), 1e-3) for column in root.T])
+
+        def differences(lengths: Array) -> Array:
+            changes = np.array([pulled(x + step) - gradient for step in (root * lengths).T])
+            return np.nan_to_num(changes[:, self.free] @ root[self.free] / lengths[:, None], posinf=0, neginf=0)
+
+        bending = differences(lengths)
+        if np.abs(bending).max() > 0.02:  # A kink shows as a spike on one side only.
+            other = differences(-lengths)
+            agree = np.abs(bending - other).max(axis=1) < 0.01 * (1 + np.abs(other).max(axis=1))
+            gentler = np.abs(bending).max(axis=1) < np.abs(other).max(axis=1)
+            bending = np.where(agree[:, None], (bending + other) / 2, np.where(gentler[:, None], bending, other))
+        undo, whole = np.linalg.inv(root[self.free]), np.zeros_like(linearised)
+        whole[np.ix_(self.free, self.free)] = undo.T @ (bending + bending.T) @ undo / 2
+        return whole
+
+    def swerve(self, x: Array, step: Array) -> Array:
+        """For `marquardt`, by a difference over a tenth of the step."""
+        (values, slopes), nearby = self.unknowns.to_values(x), self.unknowns.to_values(x + step / 10)[0]
+
+        def of_block(block: Block) -> Array:
+            raw, jacobian = self.curve.jacobian(values, block.inputs)
+            hessian, lines = self._derivatives(raw, block).hessian, self.curve.raw(nearby, block.inputs) - raw
+            for j, part in enumerate(jacobian):
+                lines[j] = (
+                    200 * (lines[j] - (slopes * step / 10) @ part) * np.abs(hessian[pairs(len(raw)).index((j, j))])
+                )
+            return transposed_times(jacobian, lines)
+
+        return np.where(self.free, slopes * sum(map_threads(of_block, self.blocks)), 0)
+
+    def reach(self, step: Array) -> float:
+        changes = [step * self.unknowns.bounded, *(moves @ step for moves in self.latest.moves)]
+        return max(np.abs(change).max() for change in changes)
+
+    def scales(self) -> Array:
+        """For each of x, the change that moves a typical row's raw values by one unit."""
+        squares = np.mean([(moves**2).mean(axis=0) for moves in self.latest.moves], axis=0) * len(self.family.labels)
+        return 1 / np.sqrt(np.maximum(np.where(squares > 0, squares, 1), self.unknowns.bounded))
+
+
+def _sandwich(left: Array, weights: Array, right: Array) -> Array:
+    if right.shape[1] < len(weights):
+        return np.outer(transposed_times([left], weights[None]), right)
+    return _sandwich(right, weights, left).T if left.shape[1] < len(weights) else (left * weights) @ right.T
+
+
+def _in_units(jacobian: Jacobian, found: Derivatives, block: Block) -> Jacobian:
+    """A unit is 1 on a log or logit scale, and otherwise about the size of a residual."""
+    k, weights, scaled = len(jacobian), block.observed.weights, list(jacobian)
+    for j, parameter in enumerate(p for p in block.family.parameters for _ in p.labels):
+        if not parameter.link.unitless and (curved := np.abs(found.hessian[pairs(k).index((j, j))]).sum()) > 0:
+            scaled[j] = (
+                jacobian[j] * curved / np.sqrt(weights.sum() * max(curved, found.gradient[j] ** 2 @ (1 / weights)))
+            )
+    return scaled
