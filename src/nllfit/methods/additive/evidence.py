@@ -14,10 +14,11 @@ from nllfit.families.maths import Array
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.penalties import Penalties
 from nllfit.optimize.curvature import Inverse
-from nllfit.optimize.newton import line_search
+from nllfit.optimize.newton import RUNAWAY, line_search
 
 DIFFERENCE = 3e-5
 """The step over which third derivatives are taken, in each predictor's units."""
+_MOST_ROUNDS = 150
 _TRUSTED = 4.0
 """How far a log penalty may move before the data are looked at again."""
 
@@ -35,49 +36,63 @@ class Restricted:
     settled: bool = False
 
 
+@dataclass
+class _Damper:
+    """Shortens the moves of a fixed-point iteration wherever they swing back and forth."""
+
+    last: Array = 0.0
+    share: Array = 1.0
+
+    def __call__(self, move: Array, swung: Array) -> Array:
+        self.share, self.last = np.where(swung, self.share / 2, np.minimum(1.15 * self.share, 1)), move
+        return self.share * move
+
+
 def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths: Array) -> Restricted:
     """Alternate single Newton steps with updates of the tilt and the penalties, which are left in `objective`."""
-    layout, tolerance = objective.rows.layout, objective.tolerance
+    layout, tolerance, n_rows = objective.rows.layout, objective.tolerance, len(objective.rows)
     state = Restricted(x, log_strengths, np.zeros(layout.size), np.zeros(len(layout.places)))
     moving = np.array([objective.free[at].any() for at in layout.places])
     moving[: layout.locations] &= bool(penalties.learned)
     # An error e in the slope moves an estimate by about e / √n standard errors, so on many rows a stale one will do.
-    patience = 0.02 * np.sqrt(len(objective.rows)) * (len(objective.rows) > 5000)
-    stale, reach, last_move = np.inf, 0.0, np.zeros(len(log_strengths))
-    damping, edf = np.ones(len(log_strengths)), objective.free.sum()
-    for _ in range(200 if penalties.learned else 30):
+    patience, stale = 0.02 * np.sqrt(n_rows) * (n_rows > 5000), np.inf
+    reach, edf, of_strengths, of_steps = 0.0, objective.free.sum(), _Damper(), _Damper(np.zeros(layout.size))
+    for round_number in range(_MOST_ROUNDS if penalties.learned else 30):
         if stale > patience:
             _refresh_slope(objective, state, DIFFERENCE * objective.units * moving)
             stale = 0.0
 
-        gain = 0.0
+        gain = np.inf
         if penalties.learned and reach < 2:
             chosen, gain = _Quadratic(objective, penalties, state).choose_strengths()
             move = chosen - state.log_strengths
-            damping = np.where(move * last_move < -0.5 * last_move**2, damping / 2, np.minimum(1.2 * damping, 1))
-            state.log_strengths, last_move = state.log_strengths + damping * move, move
+            move = of_strengths(move, move * of_strengths.last < -0.5 * of_strengths.last**2)
+            # Moves shrink in the late rounds, which ends any cycle.
+            state.log_strengths = state.log_strengths + move * min(30 / (round_number + 1), 1) ** 2
             objective.precision = penalties.precision(state.log_strengths)
 
         point = objective.at(state.x, True)
         assert point.curvature is not None
         inverse = point.curvature.inverse(objective.free)
         step = -inverse.times(point.gradient)
-        edf, last_edf = objective.free.sum() - np.minimum(objective.precision * inverse.variances(), 1).sum(), edf
-        stale += abs(edf - last_edf)
-        decrement, was_far, reach = -point.gradient @ step, reach >= 2, objective.reach(step)
+        decrement, reach = -point.gradient @ step, objective.reach(step)
         if penalties.learned:
-            state.settled = not was_far and max(gain, decrement) < max(1e-5, 10 * tolerance.reach)
+            # A gain of 0.05 in log evidence is a third of a standard error, which is enough where more is hard to get.
+            enough = max(1e-5, 10 * tolerance.reach, 0.05 * (round_number / _MOST_ROUNDS) ** 3)
+            state.settled = max(gain, decrement) < enough or (round_number == _MOST_ROUNDS - 1 and decrement < 1)
         else:
-            state.settled = (
-                reach < 1e-7 or decrement < 1e-2 * tolerance.negligible or (reach > 0.05 and decrement < 1e-4)
-            )
+            is_flat = reach > RUNAWAY and decrement < 1e-4
+            state.settled = reach < 1e-7 or decrement < 1e-2 * tolerance.negligible or is_flat
         if state.settled:
             break
-        following, share = line_search(objective, point, step / max(reach / (3 if penalties.learned else 1), 1), True)
+        step = step / max(reach / (3 if penalties.learned else 1), 1)
+        step = of_steps(step, round_number > 3 and point.gradient @ of_steps.last > -0.5 * point.gradient @ step)
+        following, share = line_search(objective, point, step, True)
         if following is None:
             state.settled = decrement < 1e-3
             break
-        state.x, stale = following.x, stale + share * np.sqrt(abs(decrement) / len(objective.rows)) * edf
+        edf, last_edf = objective.free.sum() - np.minimum(objective.precision * inverse.variances(), 1).sum(), edf
+        state.x, stale = following.x, stale + abs(edf - last_edf) + share * edf * np.sqrt(abs(decrement) / n_rows)
     return state
 
 
