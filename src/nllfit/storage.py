@@ -5,6 +5,7 @@ renaming one needs a new `FORMAT` and a migration.
 """
 
 import dataclasses
+import hashlib
 import json
 import math
 import os
@@ -45,11 +46,13 @@ STORED: dict[str, Any] = {
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
     arrays: list[np.ndarray] = []
-    document = json.dumps({"format": FORMAT, "model": _encode(record, arrays)}, allow_nan=False)
+    model = _encode(record, arrays)
+    contents = [array.tobytes() for array in arrays]
+    document = json.dumps({"format": FORMAT, "sha256": _digest(model, contents), "model": model}, allow_nan=False)
     with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), document, zipfile.ZIP_DEFLATED)
-        for number, array in enumerate(arrays):
-            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.tobytes())
+        for number, content in enumerate(contents):
+            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), content)
 
 
 def load(path: str | os.PathLike[str], function: Any = None, family: Family | None = None) -> Record:
@@ -66,16 +69,26 @@ def load(path: str | os.PathLike[str], function: Any = None, family: Family | No
                     f"{name} was saved by a newer nllfit, in format {document['format']}. "
                     f"This one reads up to format {FORMAT}: upgrade nllfit to open it."
                 )
-            if isinstance(record := _Decoder(archive, family).decode(document["model"]), Record):
-                predictor = record.fit.predictor.with_function(function)
-                return dataclasses.replace(record, fit=dataclasses.replace(record.fit, predictor=predictor))
+            count = sum(member.startswith("arrays/") for member in archive.namelist())
+            contents = [archive.read(f"arrays/{number}") for number in range(count)]
+        if document.get("sha256") != _digest(document["model"], contents):
+            raise InputError(f"{name} was changed or damaged after it was saved.")
+        record: Record = _Decoder(contents, family).decode(document["model"])
+        predictor = record.fit.predictor
     except InputError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
     except Exception as error:  # Damage can show as almost any error, from the zip's checksums down.
         raise InputError(f"{name} is not an nllfit model, or is damaged or cut short ({error}).") from None
-    raise InputError(f"{name} is not an nllfit model.")
+    return dataclasses.replace(record, fit=dataclasses.replace(record.fit, predictor=predictor.with_function(function)))
+
+
+def _digest(model: Any, contents: list[bytes]) -> str:
+    digest = hashlib.sha256(json.dumps(model).encode())
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -106,7 +119,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
 
 @dataclasses.dataclass
 class _Decoder:
-    archive: zipfile.ZipFile
+    contents: list[bytes]
     own_family: Family | None
 
     def decode(self, node: Any) -> Any:
@@ -118,7 +131,7 @@ class _Decoder:
         match kind:
             case "array":
                 number, dtype, shape = content
-                return np.frombuffer(self.archive.read(f"arrays/{number}"), dtype).reshape(shape).copy()
+                return np.frombuffer(self.contents[number], dtype).reshape(shape).copy()
             case "float":
                 return float(content)
             case "tuple":

@@ -71,8 +71,6 @@ class Mixture(Blend):
         return matrix
 
     def crps(self, y: Array, **params: Array) -> Array:
-        if self.support.discrete:
-            return numerics.crps(self, y, params)
         # A narrow component can hide between the mixture's own quantiles, so each one marks where it lies.
         fixed = {name: params[name] for name in self.given}
         marks = [
