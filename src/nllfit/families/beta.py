@@ -100,16 +100,32 @@ class BetaBinomial(Family):
     def mode(self, mu: Array, phi: Array, trials: Array) -> Array:
         return np.minimum(np.floor((trials + 1) * Beta().mode(mu, phi)), trials)
 
+    def crps(self, y: Array, mu: Array, phi: Array, trials: Array) -> Array:
+        (a, b), score = _shapes(mu, phi), np.maximum(-y, 0) + np.maximum(y - trials, 0)
+        log_mass, cdf = self.log_kernel(0 * y, mu, phi, trials), 0 * y
+        rows = np.arange(len(y))
+        for k in range(int(trials.max(initial=0))):
+            rows = rows[trials[rows] > k]
+            at = slice(None) if len(rows) == len(y) else rows
+            cdf[at] += np.exp(log_mass[at])
+            score[at] += cdf[at] ** 2 + np.clip(k + 1 - y[at], 0, 1) * (1 - 2 * cdf[at])
+            log_mass[at] -= np.log(_mass_ratio(k + 1, trials[at], a[at], b[at]))
+        return score
+
     def sample(self, rng: np.random.Generator, mu: Array, phi: Array, trials: Array) -> Array:
         return _BINOMIAL.sample(rng, rng.beta(*_shapes(mu, phi)), trials)
 
 
+def _mass_ratio(k: Array, trials: Array, a: Array, b: Array) -> Array:
+    """P(Y = k - 1) / P(Y = k)."""
+    return k * (b + (trials - k)) / ((trials - k + 1) * (a + (k - 1)))
+
+
 @looping
 def _tail_over_mass(y: Array, trials: Array, a: Array, b: Array) -> Array:
-    """P(Y ≤ y) / P(Y = y), by the ratios of neighbouring masses."""
+    """P(Y ≤ y) / P(Y = y)."""
 
     def step(n: Array, total: Array, y: Array, trials: Array, a: Array, b: Array) -> Array:
-        k = y + 1 - n
-        return 1 + total * (k * (b + (trials - k))) / ((trials - k + 1) * (a + (k - 1)))
+        return 1 + total * _mass_ratio(y + 1 - n, trials, a, b)
 
     return count_down(step, y, 1.0, y, trials, a, b)

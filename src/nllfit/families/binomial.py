@@ -9,6 +9,7 @@ from nllfit.errors import InputError, listed
 from nllfit.families.base import Family, Level, Parameter, Params
 from nllfit.families.links import LOGIT, LOGIT_TO_HALF
 from nllfit.families.maths import Array, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
+from nllfit.families.scatter import count_crps
 from nllfit.families.special import Tails, beta_tails
 from nllfit.families.support import BINARY, COUNT, PROBABILITY, Support
 
@@ -121,6 +122,9 @@ class Binomial(Family):
 
     def mode(self, p: Array, trials: Array) -> Array:
         return np.minimum(np.floor((trials + 1) * p), trials)
+
+    def crps(self, y: Array, p: Array, trials: Array) -> Array:
+        return count_crps(self, y, {"p": p, "trials": trials}, trials * p, -1 / np.maximum(trials, 1))
 
     def sample(self, rng: np.random.Generator, p: Array, trials: Array) -> Array:
         return rng.binomial(trials.astype(np.int64), p)

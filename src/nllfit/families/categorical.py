@@ -74,6 +74,10 @@ class Classes(Family):
     def mode(self, **params: Array) -> Array:
         return self.log_probabilities(**params).argmax(axis=-1)
 
+    def crps(self, y: Array, **params: Array) -> Array:
+        cdf = np.exp(self.log_probabilities(**params)).cumsum(axis=-1)
+        return ((cdf - (self._codes >= y[:, None])) ** 2).sum(axis=-1)
+
 
 class Categorical(Classes):
     """Classes with no order, and a chance p for each. The first class is the reference of the softmax."""

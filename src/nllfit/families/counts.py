@@ -5,6 +5,7 @@ import numpy as np
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LOG
 from nllfit.families.maths import Array, gammaln, log, log1p, times
+from nllfit.families.scatter import count_crps
 from nllfit.families.special import Tails, beta_tails, gamma_tails, log_rising
 from nllfit.families.support import COUNT, NON_NEGATIVE, POSITIVE
 
@@ -37,6 +38,9 @@ class Poisson(Family):
 
     def mode(self, mu: Array) -> Array:
         return np.floor(mu)
+
+    def crps(self, y: Array, mu: Array) -> Array:
+        return count_crps(self, y, {"mu": mu}, mu, 0.0)
 
     def sample(self, rng: np.random.Generator, mu: Array) -> Array:
         return rng.poisson(mu)
@@ -76,6 +80,9 @@ class NegativeBinomial(Family):
 
     def mode(self, mu: Array, alpha: Array) -> Array:
         return np.floor(mu * np.maximum(1 - alpha, 0))
+
+    def crps(self, y: Array, mu: Array, alpha: Array) -> Array:
+        return count_crps(self, y, {"mu": mu, "alpha": alpha}, mu, alpha)
 
     def sample(self, rng: np.random.Generator, mu: Array, alpha: Array) -> Array:
         return rng.poisson(rng.gamma(1 / alpha, alpha * mu))

@@ -78,6 +78,7 @@ class GeneralizedPareto(Family):
     """P(Y > y) = (1 + xi (y - threshold) / sigma)^(-1 / xi), for values above `threshold`, which is 0 unless given."""
 
     name = "generalized_pareto"
+    threshold: float
     parameters = (Parameter("sigma", LOG, POSITIVE), Parameter("xi", IDENTITY, REAL))
     elsewhere = "evd `gpd`; SciPy `genpareto(xi, threshold, sigma)`"
 

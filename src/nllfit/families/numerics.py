@@ -208,7 +208,9 @@ def crps(family: Family, y: Array, params: Params, extra_points: Array = None) -
 
 def _sum_over_counts(family: Family, y: Array, params: Params, points: Array, integrand: Array) -> Array:
     """The CRPS integrals for counts: term by term at first, and by quadrature over any long remainder."""
-    first, last, median = points[0], points[-1], points[len(points) // 2]
+    # Only the squared tail counts on the side away from y, and that vanishes one landmark sooner.
+    first, last = np.clip(np.floor(y), points[0], points[1]), np.clip(np.ceil(y), points[-2], points[-1])
+    median = points[len(points) // 2]
     total, cdf = np.zeros(len(y)), np.exp(log_tails(family, first - 1, params)[0])
     rows, active = np.arange(len(y)), params
     for step in range(_SUMMED_COUNTS):

@@ -12,6 +12,7 @@ from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LOG, LOGIT_FROM_ONE
 from nllfit.families.loops import count_down, looping
 from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, expm1, floor, log, logaddexp, maximum, minimum, sqrt, where
+from nllfit.families.scatter import scatter
 from nllfit.families.special import Tails, expm1_ratio, from_one_tail, gamma_tails, log_gamma_kernel, stirling_error
 from nllfit.families.support import NON_NEGATIVE, POSITIVE
 
@@ -165,17 +166,11 @@ def _log_overshoot(log_rate: Array, shape: Array, log_ratio: Array) -> Array:
 
 
 def _scatter(rate: Array, shape: Array) -> Array:
-    """E|Y - Y'| / 2 in units of mu, which is ∫ (1 - |φ(t)|²) / (π t²) dt for the characteristic function φ.
+    """E|Y - Y'| / 2 in units of mu."""
 
-    What is integrated is its difference from a curve with the same two ends and a known integral.
-    """
-    height, variance = -np.expm1(-2 * rate), rate * shape * (1 + shape)
-    knee, total = np.sqrt(height / variance), np.pi / 2
-    step = 0.05 / np.clip(np.max(shape, initial=0) / 8, 1, 8)  # Amounts of nearly one size make φ oscillate.
-    for u in np.arange(-1.6, 2.7, step):
-        ratio = np.exp(2.5 * np.sinh(u))
-        log_modulus, angle = -shape / 2 * np.log1p((knee * ratio) ** 2), shape * np.arctan(knee * ratio)
-        real_part = np.expm1(log_modulus) - 2 * np.exp(log_modulus) * np.sin(angle / 2) ** 2
-        difference = -np.expm1(2 * rate * real_part) / height - ratio**2 / (1 + ratio**2)
-        total = total + difference / ratio * 2.5 * np.cosh(u) * step
-    return total * height / (np.pi * knee * rate * shape)
+    def log_power(t: Array) -> Array:
+        log_modulus, angle = -shape / 2 * np.log1p(t**2), shape * np.arctan(t)
+        return 2 * rate * (np.expm1(log_modulus) - 2 * np.exp(log_modulus) * np.sin(angle / 2) ** 2)
+
+    step = 0.05 / np.clip(np.max(shape, initial=0) / 4, 1, 16)  # Amounts of nearly one size make φ oscillate.
+    return scatter(log_power, -2 * rate, rate * shape * (1 + shape), step) / (rate * shape)

@@ -91,11 +91,13 @@ class _Zeros(Family):
         return np.where(q > pi, self.component.quantile(level, **params), 0.0)
 
     def crps(self, y: Array, pi: Array, **params: Array) -> Array:
-        if self.support.discrete:
-            return numerics.crps(self, y, {**params, "pi": pi})
         factor = np.exp(self._log_factor(pi, **params))
         at_y, at_zero = self.component.crps(y, **params), self.component.crps(0 * y, **params)
-        return np.where(np.isinf(at_y), np.inf, (1 - factor) * (np.abs(y) - factor * at_zero) + factor * at_y)
+        score = np.where(np.isinf(at_y), np.inf, (1 - factor) * (np.abs(y) - factor * at_zero) + factor * at_y)
+        # A hurdle can magnify a component that is nearly all 0, and its rounding errors with it.
+        if len(rows := np.flatnonzero(factor > 100)):
+            score[rows] = numerics.crps(self, y[rows], numerics.take({**params, "pi": pi}, rows))
+        return score
 
     def __repr__(self) -> str:
         return write_call(self.name, self.component, **self._links)
