@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -41,6 +42,18 @@ class Distribution:
 
     def __repr__(self) -> str:
         return f"<{self.family} distribution for {len(self):,} row{'s' * (len(self) != 1)}>"
+
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        labels, params = {p.name: p.value_labels for p in self.family.parameters}, self.params
+        columns = {
+            label: column
+            for name, value in params.items()
+            if len(value) == len(self) and value.size == len(self) * len(labels.get(name, [name]))
+            for label, column in zip(labels.get(name, [name]), np.atleast_2d(value[:5].T), strict=False)
+        }
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{pd.DataFrame(columns).to_html() if columns else ''}"
 
     @property
     def params(self) -> dict[str, Floats]:
@@ -121,7 +134,7 @@ class Distribution:
 
     def crps(self, y: ArrayLike) -> Floats:
         """The continuous ranked probability score, in the units of y. Lower is better."""
-        return self._map(lambda family, y, params: family.crps(y, **natural(params)), self._encode(y)) / self._count
+        return self._map(_crps, self._encode(y)) / self._count
 
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
         """Random draws, (n, rows). The same seed gives the same draws."""
@@ -226,6 +239,10 @@ def _quantile(family: Family, q: Array, params: Params) -> Array:
     if family.support.closed and not family.support.discrete:
         inside = np.where(levels <= np.exp(numerics.log_tails(family, lower + 0 * q, params)[0]), lower, inside)
     return np.select([q == 0, q == 1], [lower, upper], inside)
+
+
+def _crps(family: Family, y: Array, params: Params) -> Array:
+    return np.where(np.isinf(y), np.inf, family.crps(np.where(np.isinf(y), 0.0, y), **natural(params)))
 
 
 def _zscore(family: Family, y: Array, params: Params) -> Array:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from nllfit.errors import InputError
-from nllfit.families import numerics
 from nllfit.families.base import Family, Parameter, Params, quartiles
 from nllfit.families.links import CLOGLOG, IDENTITY, LOG
 from nllfit.families.maths import Array, exp, log, log1mexp, where
@@ -69,9 +68,6 @@ class GeneralizedExtremeValue(Family):
 
     def quantile(self, q: Array, mu: Array, sigma: Array, xi: Array) -> Array:
         return mu + sigma * _expanded(-np.log(-np.log(q)), xi)
-
-    def crps(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Array:
-        return np.where(xi < 2, numerics.crps(self, y, {"mu": mu, "sigma": sigma, "xi": xi}), np.inf)
 
 
 class GeneralizedPareto(Family):

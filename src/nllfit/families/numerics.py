@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from nllfit.families.base import Family, Params
 
 _LANDMARKS = special.ndtr([-7, -4.5, -2.75, -1.25, 0, 1.25, 2.75, 4.5, 7])
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(7)
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
 _SUMMED_COUNTS = 400
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
@@ -61,9 +62,7 @@ def quantile(family: Family, q: Array, params: Params) -> Array:
     if family.support.discrete:
         return _discrete_quantile(family, q, centre, spread, params)
     result = np.full(len(q), float(family.support.lower))
-    rows = np.arange(len(q))
-    if family.support.closed:
-        rows = np.flatnonzero(q > np.exp(family.log_tails(result, **params)[0]))
+    rows = np.flatnonzero(q > _point_mass(family, params))
     result[rows] = _continuous_quantile(family, q[rows], centre[rows], spread[rows], take(params, rows))
     return result
 
@@ -115,10 +114,19 @@ def _continuous_quantile(family: Family, q: Array, centre: Array, spread: Array,
     return support.from_real(t)[0]
 
 
+def _point_mass(family: Family, params: Params) -> Array:
+    """The chance that a continuous response lies on the lower end of its support."""
+    if family.support.discrete or not family.support.closed:
+        return 0.0
+    return np.exp(logpdf(family, np.full(len(params[family.parameters[0].name]), float(family.support.lower)), params))
+
+
 def landmarks(family: Family, params: Params) -> Array:
     """Sorted points, (landmarks, rows), between which a distribution is smooth and beyond which it has no mass."""
     rows = len(params[family.parameters[0].name])
-    return np.array([family.quantile(np.full(rows, level), **params) for level in _LANDMARKS])
+    mass = _point_mass(family, params) + np.zeros(rows)
+    levels = np.minimum(mass + (1 - mass) * _LANDMARKS[:, None], 1 - 2**-53)
+    return np.array([family.quantile(level, **params) for level in levels])
 
 
 def mode(family: Family, params: Params, candidates: Array = None) -> Array:
@@ -130,10 +138,11 @@ def mode(family: Family, params: Params, candidates: Array = None) -> Array:
     tails = {name: value.shape[len(shape) :] for name, value in params.items()}
     params = {name: np.broadcast_to(params[name], shape + tail).reshape(-1, *tail) for name, tail in tails.items()}
     modes = np.full(math.prod(shape), float(family.support.lower))
-    rows = np.arange(len(modes))
-    if family.support.closed and not family.support.discrete:
-        rows = np.flatnonzero(logpdf(family, modes, params) < np.log(_LANDMARKS[0]))
+    rows = np.flatnonzero(_point_mass(family, params) + np.zeros(len(modes)) < _LANDMARKS[0])
     points = landmarks(family, take(params, rows))
+    if not family.support.discrete:  # A spike that holds next to no mass, as a BCT has at 0, gives way to a real peak.
+        heights = [logpdf(family, point, take(params, rows)) for point in points[2:4]]
+        points[:2] = np.where(heights[0] < heights[1], points[2], points[:2])
     if candidates is not None:
         points = np.sort(np.concatenate([points, candidates.T.reshape(-1, len(candidates))[rows].T]), axis=0)
     modes[rows] = _peak(family, take(params, rows), points)
@@ -170,44 +179,63 @@ def _peak(family: Family, params: Params, points: Array) -> Array:
 def crps(family: Family, y: Array, params: Params, extra_points: Array = None) -> Array:
     """∫ (F(x) - [x ≥ y])² dx.
 
-    With G the tail that points away from the median, this is |y - median| + ∫ G² - 2 ∫ G, the last taken between the
-    median and y. Both integrands vanish beyond the landmarks, however far out y lies.
+    With G the tail that points away from a centre, this is |y - centre| + ∫ G² - 2 ∫ G, the last taken between the
+    centre and y. Both integrands vanish beyond the landmarks, however far out y lies.
     """
-    points = landmarks(family, params)
+    points, support = landmarks(family, params), family.support
     middle = len(points) // 2
-    median, quarters = points[middle], points[[middle - 1, middle + 1]]
+    centre = points[middle]
+    edges = np.concatenate([points, [y], *([] if extra_points is None else [extra_points])])
 
     def integrand(x: Array, tails: Tails, rows: Array = slice(None)) -> Array:
-        tail = np.exp(np.where(x < median[rows], *tails))
-        return tail * (tail - 2 * ((x < median[rows]) != (x < y[rows])))
+        tail = np.exp(np.where(x < centre[rows], *tails))
+        return tail * (tail - 2 * ((x < centre[rows]) != (x < y[rows])))
 
-    if family.support.discrete:
-        return np.abs(y - median) + _sum_over_counts(family, y, params, points, integrand)
-    support = family.support
-    edges = [points, [np.clip(y, points[0], points[-1])], *([] if extra_points is None else [extra_points])]
-    # The landmarks of a point mass, or of a density that underflows, lie on the very end of the support.
-    upper = np.nan_to_num(support.to_real(points[-1]), posinf=37, neginf=-700)
-    lowest = -np.inf if support.lower == -np.inf else np.minimum(upper, support.to_real(quarters[1])).clip(-700) - 30
-
-    def stretched(x: Array) -> Array:
-        return np.clip(support.to_real(x), np.maximum(lowest, upper - 60) if support.closed else lowest, upper)
-
-    origin = stretched(quarters[1] if support.lower > -np.inf else median)
-    unit = np.clip(np.ptp(stretched(quarters), axis=0), 1e-300, np.inf if support.lower == -np.inf else 2)
-    total = np.abs(y - median)
+    if support.discrete:
+        return np.abs(y - centre) + _sum_over_counts(family, y, params, edges, integrand)
+    # A landmark that underflows or overflows lies on the very end of the support.
+    first, left, origin, right, last = support.to_real(points[[0, middle - 1, middle, middle + 1, -1]])
+    if support.lower > -np.inf:
+        last = last.clip(-700, 700 if support.upper == np.inf else 37)
+        right = right.clip(-700, last)
+        first = first.clip(right - 30, right)
+        origin = np.maximum(origin, right - 2).clip(first, right)
+    unit = np.clip(np.minimum(right - origin, origin - np.maximum(left, first)), 1e-300, None)
+    total = np.abs(y - centre)
+    if support.closed:  # From the point mass up to the first landmark, the CDF is flat.
+        mass, flat = _point_mass(family, params), support.from_real(first)[0]
+        centre = np.where(mass > 0.5, support.lower, centre)
+        short = np.clip(y, support.lower, flat) - support.lower
+        tail, crossed = np.minimum(mass, 1 - mass), np.where(mass > 0.5, short, flat - support.lower - short)
+        total = np.abs(y - centre) + tail * (tail * (flat - support.lower) - 2 * crossed)
+    edges = support.to_real(edges.clip(points[0], points[-1])).clip(first, last)
     # The inverse sinh turns tails that fall like a power into tails that fall exponentially.
-    for left, right in pairwise(np.sort(np.arcsinh((stretched(np.concatenate(edges)) - origin) / unit), axis=0)):
+    for u, weight in _gauss_legendre(np.arcsinh((edges - origin) / unit)):
+        x, slope = support.from_real(origin + unit * np.sinh(u))
+        total += weight * unit * np.cosh(u) * slope * integrand(x, log_tails(family, x, params))
+    return total + _beyond(family, points[-1], centre, params, 1) + _beyond(family, points[0], centre, params, 0)
+
+
+def _gauss_legendre(edges: Array) -> Iterator[tuple[Array, Array]]:
+    """Nodes and weights for the pieces between each row's edges."""
+    for left, right in pairwise(np.sort(edges, axis=0)):
         for node, weight in zip(_NODES, _NODE_WEIGHTS, strict=True):
-            u = (left + right + node * (right - left)) / 2
-            x, slope = support.from_real(origin + unit * np.sinh(u))
-            total += (
-                weight * (right - left) / 2 * unit * np.cosh(u) * slope * integrand(x, log_tails(family, x, params))
-            )
-    return total
+            yield (left + right + node * (right - left)) / 2, weight * (right - left) / 2
 
 
-def _sum_over_counts(family: Family, y: Array, params: Params, points: Array, integrand: Array) -> Array:
+def _beyond(family: Family, x: Array, centre: Array, params: Params, side: int) -> Array:
+    """∫ G² past an outer landmark, if G goes on falling like a power. It diverges unless the power is above ½."""
+    if np.isfinite((family.support.lower, family.support.upper)[side]):
+        return 0.0
+    log_tail, distance = log_tails(family, x, params)[side], np.abs(x - centre)
+    power = distance * np.exp(logpdf(family, x, params) - log_tail)
+    area = np.where(power > 0.5 + 1e-9, distance * np.exp(2 * log_tail) / (2 * power - 1), np.inf)
+    return np.select([np.isinf(x), (log_tail == -np.inf) | (distance == 0)], [np.inf, 0.0], area)
+
+
+def _sum_over_counts(family: Family, y: Array, params: Params, edges: Array, integrand: Array) -> Array:
     """The CRPS integrals for counts: term by term at first, and by quadrature over any long remainder."""
+    points = edges[: len(_LANDMARKS)]
     # Only the squared tail counts on the side away from y, and that vanishes one landmark sooner.
     first, last = np.clip(np.floor(y), points[0], points[1]), np.clip(np.ceil(y), points[-2], points[-1])
     median = points[len(points) // 2]
@@ -234,9 +262,7 @@ def _sum_over_counts(family: Family, y: Array, params: Params, points: Array, in
         return logcdf, logsf
 
     start = first[rows] + _SUMMED_COUNTS
-    edges = np.clip(np.concatenate([points[:, rows], [y[rows]]]), start, np.maximum(last[rows], start))
-    for left, right in pairwise(np.log(np.sort(edges, axis=0))):
-        for node, weight in zip(_NODES, _NODE_WEIGHTS, strict=True):
-            x = np.exp((left + right + node * (right - left)) / 2)
-            total[rows] += weight * (right - left) / 2 * x * integrand(x, interpolated_tails(x), rows)
+    for log_x, weight in _gauss_legendre(np.log(edges[:, rows].clip(start, np.maximum(last[rows], start)))):
+        x = np.exp(log_x)
+        total[rows] += weight * x * integrand(x, interpolated_tails(x), rows)
     return total
