@@ -10,7 +10,7 @@ from nllfit.families import numerics
 from nllfit.families.base import Family, Parameter, Params
 from nllfit.families.links import LOGIT
 from nllfit.families.maths import Array, log, log1m, log1mexp, logaddexp, minimum, where
-from nllfit.families.special import Tails
+from nllfit.families.special import Tails, from_smaller_tail
 from nllfit.families.support import PROBABILITY
 from nllfit.spelling import write_call
 
@@ -46,10 +46,13 @@ class _Zeros(Family):
         return where(y > 0, self.component.log_constant(self._legal(y), **given), 0.0)
 
     def log_tails(self, y: Array, pi: Array, **params: Array) -> Tails:
-        above = self._log_factor(pi, **params) + self.component.log_tails(self._legal(y), **params)[1]
-        log_zero = self.log_kernel(0 * y, pi, **params)
-        logsf = where(y > 0, minimum(above, 0.0), log1mexp(log_zero))
-        return where(y > 0, log1mexp(logsf), log_zero), logsf
+        logcdf, logsf = self.component.log_tails(self._legal(y), **params)
+        logsf = minimum(self._log_factor(pi, **params) + where((y > 0) | self._has_own_zeros, logsf, 0.0), 0.0)
+        return from_smaller_tail(where(y > 0, self._logcdf(pi, logcdf, logsf), self.log_kernel(y, pi, **params)), logsf)
+
+    def _logcdf(self, pi: Array, own_logcdf: Array, logsf: Array) -> Array:
+        """Above 0, from the component's lower tail or the whole's upper tail."""
+        return logaddexp(log(pi), log1m(pi) + own_logcdf)
 
     def limits(self, pi: Array, **params: Array) -> tuple[Array, Array]:
         return self.component.limits(**params)
@@ -142,3 +145,6 @@ class Hurdle(_Zeros):
     def log_kernel(self, y: Array, pi: Array, **params: Array) -> Array:
         above = self._log_factor(pi, **params) + self.component.log_kernel(self._legal(y), **params)
         return where(y > 0, above, where(params.get("trials", 1) > 0, log(pi), 0.0))
+
+    def _logcdf(self, pi: Array, own_logcdf: Array, logsf: Array) -> Array:
+        return log1mexp(logsf)

@@ -5,15 +5,24 @@ import textwrap
 from collections.abc import Iterator
 
 from nllfit.families import FAMILIES
+from nllfit.families.base import Parameter
+
+
+def _described(parameters: tuple[Parameter, ...]) -> str:
+    return ", ".join(f"{p.name}{'[k]' * bool(p.columns)} ({p.link.name})" for p in parameters)
 
 
 def _entries() -> Iterator[tuple[str, str, str, str, str]]:
     """Each family's name, support, parameters with their links, definition, and names elsewhere."""
     for name, maker in FAMILIES.items():
         family = maker()
-        parameters = ", ".join(f"{p.name}{'[k]' * bool(p.columns)} ({p.link.name})" for p in family.parameters)
+        parameters = _described(family.parameters)
+        support = family.support.description
+        if component := getattr(family, "component", None):  # A wrapper is described apart from its default family.
+            added = family.parameters[len(component.parameters) :]
+            support, parameters = "as the family inside", f"the family's, {_described(added)}"
         definition = " ".join((inspect.getdoc(maker) or "").split("\n\n")[0].split())
-        yield name, family.support.description, parameters, definition, family.elsewhere
+        yield name, support, parameters, definition, family.elsewhere
 
 
 def as_text() -> str:
