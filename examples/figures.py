@@ -16,7 +16,7 @@ def save(figure, name):
     path = HERE.parent / "docs" / "figures" / name
     figure.savefig(path, dpi=160)
     with Image.open(path) as image:
-        small = image.convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
+        small = image.convert("RGB").quantize(200, Image.Quantize.MAXCOVERAGE)
     small.save(path, optimize=True)
 
 

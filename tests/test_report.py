@@ -167,6 +167,7 @@ def test_the_fitted_rows_are_recognised(table, model):
     assert not Cases.read(model.record, table.assign(y=table.y + 0.01)).is_in_sample
     assert not Cases.read(model.record, table[:100]).is_in_sample
     assert Cases.read(nf.fit("y ~ x", table, weights=table.w).record, table).is_in_sample
+    assert not Cases.read(nf.fit("y ~ x", table[:200], weights="w").record, table[200:]).is_in_sample
 
 
 @pytest.mark.parametrize(

@@ -81,9 +81,9 @@ class Cases:
         """Whether these are the very rows that were fitted."""
         record = self.record
         sums = Outcome.of(record.response, record.family, self.frame.table).fingerprint([self.frame])
-        if not np.isclose(sums[0], record.total_weight, rtol=1e-9, atol=0):
-            return self.frame.n_rows == record.n_rows  # Under other weights the sums say nothing.
-        rounding = 1e-9 * np.array([sums[0], np.sqrt(sums[0] * sums[2]), sums[2]])
+        if (sums[0] == self.frame.n_rows) != (record.total_weight == record.n_rows):
+            return self.frame.n_rows == record.n_rows  # Only one of the two is weighted, so the sums say nothing.
+        rounding = 1e-11 * np.array([sums[0], np.sqrt(sums[0] * sums[2]), sums[2]])
         return bool((np.abs(np.subtract(sums, record.fingerprint)) <= rounding).all())
 
     @property

@@ -81,7 +81,7 @@ def _groups(formula: Formula, trial: Trial) -> Iterator[tuple[str, ...]]:
         return
     y = observe(replace(formula, rights={}), "normal", trial)[1].y
     has_zeros = (y == 0).any()
-    if not response.is_censored:  # Times that were cut short are often whole days, but they are not counts.
+    if not response.parts.keys() & {"event", "between_lower"}:  # Times are often whole days, but they are not counts.
         is_rounded = len(response.parts) == 1 and (y >= LEAST_MEASUREMENT).all() and not (y % 1).any()
         yield COUNTS + EXTRA_ZEROS * int(has_zeros) + (POSITIVE + REAL) * int(is_rounded)
     if (y == 0).sum() > 1 and not response.is_censored:  # A single 0 is no sign of a point mass.

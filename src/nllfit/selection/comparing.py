@@ -74,6 +74,7 @@ def compare(
         *left_out(offered, scored),
         *left_out(len(testing), len(tested), "test"),
         *(f"{name}: {warning}" for name, result in contest.results.items() for warning in result.warnings[:1]),
+        *(f"Warning from the winner's fit: {warning}" for warning in model.warnings),
         f"The baseline is {named[BASELINE].formula}, as {named[BASELINE].family}.",
     ]
     return Comparison(

@@ -37,7 +37,9 @@ class Contest:
                 is_ours = isinstance(error, InputError | ConvergenceError)
                 self.failures[name] = str(error) if is_ours else f"{type(error).__name__}: {error}"
         if not self.results:
-            raise InputError("\n".join(["Every candidate failed.", *(f"{k}: {v}" for k, v in self.failures.items())]))
+            reasons = [f"\n{name}: {reason}" for name, reason in self.failures.items()]
+            shared = set(self.failures.values())
+            raise InputError("Every candidate failed. " + "".join(shared if len(shared) == 1 else reasons))
 
     @property
     def rows(self) -> Rows:
