@@ -107,6 +107,16 @@ def test_a_mixture_of_ones_own():
     assert_allclose([ours.variance(), ours.median()], [builtin.variance(), builtin.median()], rtol=1e-6)
 
 
+def test_extra_zeros_and_a_function(rows):
+    counts = {"y": np.random.default_rng(0).poisson(3, 200) * (rows["x"] > -0.5)}
+    for wrapper in (nf.ZeroInflated, nf.Hurdle):
+        ours, builtin = (nf.fit("y ~ 1", counts, wrapper(family)) for family in (POISSON, "poisson"))
+        assert ours.loglik == pytest.approx(builtin.loglik, abs=1e-7)
+    method = nf.Function(lambda values, columns: values, {"mu": 1.0, "sigma": nf.Positive(1000.0)})
+    fitted = nf.fit("y ~ 1", rows, GUMBEL, method=method).values
+    assert_allclose(list(fitted.values()), stats.gumbel_r.fit(rows["y"]))
+
+
 def test_two_densities_with_one_name_stay_apart(rows):
     namesake = nf.CustomFamily("normal", gumbel_logpdf, PLACED)
     assert namesake != NORMAL

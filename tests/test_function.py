@@ -281,7 +281,7 @@ def test_new_rows_may_be_missing_but_not_illegal(doses):
         (lambda v, c: {"mu": jnp.log(c["x"]), "sigma": 1}, "NaN or an illegal value for mu in row"),
         (lambda v, c: {"mu": v["a"], "sigma": v["b"]}, "sigma in row .*must be above 0.*Positive"),
         (lambda v, c: {"mu": jnp.arange(len(c["x"])), "sigma": 1}, "depends on other rows"),
-        (lambda v, c: {"mu": v["b"] * (c["x"] - c["x"].mean()), "sigma": 1}, "depends on other rows"),
+        (lambda v, c: {"mu": v["b"] * c["x"] / c["x"].max(), "sigma": 1}, "depends on other rows"),
         (lambda v, c: {"mu": c["x"] * X, "sigma": 1}, "take all its data from them"),
         (lambda v, c: {"mu": jnp.sqrt(v["a"]), "sigma": 1}, "no derivative"),
     ],

@@ -105,7 +105,7 @@ class CustomFamily(Family):
         known = np.flatnonzero(np.isfinite(lines).all(axis=0))
         with np.errstate(all="ignore"):
             found = [
-                work(Survey(self, dict(zip(self.labels, part[len(first) :], strict=True))), *part[: len(first)])
+                work(_survey(self, part[len(first) :].tobytes()), *part[: len(first)])
                 for part in np.array_split(lines[:, known], 1 + len(known) // _SURVEYED_ROWS, axis=1)
             ]
         result = np.full((*np.shape(found[0])[:-1], lines.shape[1]), np.nan)
@@ -123,7 +123,7 @@ class CustomFamily(Family):
         if not self._has_tails:
             if is_jax(y, *map(plain, params.values())):
                 raise InputError(f"To fit censored or truncated rows, give {self} its cdf, or its logcdf and logsf.")
-            logcdf, logsf = self._surveyed(lambda survey, y: survey.checked().log_tails(y), y, **params)
+            logcdf, logsf = self._surveyed(lambda survey, y: survey.checked.log_tails(y), y, **params)
             return logcdf, logsf
         logcdf, logsf = (self._apply(r, y, **params) if r in self._formulas else None for r in ("logcdf", "logsf"))
         if logcdf is None and logsf is None:
@@ -140,7 +140,7 @@ class CustomFamily(Family):
         for parameter in self.parameters:
             parameter.checked_shape(np.array(start[parameter.name]))
         if not self._has_tails:  # A density that lacks a term would be fitted without complaint, to wrong estimates.
-            self._surveyed(lambda survey: survey.checked().peak, **start)
+            self._surveyed(lambda survey: survey.checked.peak, **start)
         return start
 
     def _search_start(self, y: Array, weights: Array) -> Params:
@@ -172,7 +172,7 @@ class CustomFamily(Family):
     def mean(self, **params: Array) -> Array:
         def integrate(survey: Survey) -> Array:
             centre = survey.place(survey.peak)[0]
-            return centre + survey.checked().moment(centre, 1, "mean")
+            return centre + survey.checked.moment(centre, 1, "mean")
 
         return self._apply("mean", **params) if "mean" in self._formulas else self._surveyed(integrate, **params)
 
@@ -180,7 +180,7 @@ class CustomFamily(Family):
         if "variance" in self._formulas:
             return self._apply("variance", **params)
         mean = self.mean(**params)
-        found = self._surveyed(lambda survey, mean: survey.checked().moment(mean, 2, "variance"), mean, **params)
+        found = self._surveyed(lambda survey, mean: survey.checked.moment(mean, 2, "variance"), mean, **params)
         return np.where(np.isinf(mean), np.inf, found)
 
     def quantile(self, q: Array, **params: Array) -> Array:
@@ -205,6 +205,12 @@ def _compiled(family: CustomFamily, role: str) -> Formula:
     import jax
 
     return jax.jit(lambda lines: family._trace(role, *lines))
+
+
+@lru_cache(maxsize=64)
+def _survey(family: CustomFamily, params: bytes) -> Survey:
+    """Quantiles and scores ask about the same distributions again and again."""
+    return Survey(family, dict(zip(family.labels, np.frombuffer(params).reshape(len(family.labels), -1), strict=True)))
 
 
 @contextmanager

@@ -110,6 +110,7 @@ class Survey:
                 break
         return result + np.log(np.abs(reach))
 
+    @cached_property
     def checked(self) -> "Survey":
         """The survey, if it finds all the mass of every distribution."""
         mass = np.exp(self.beyond(self.peak, -1)) + np.exp(self.beyond(self.peak, 1))

@@ -12,12 +12,10 @@ from nllfit.errors import ConvergenceError, InputError, unknown
 from nllfit.families.distribution import Distribution
 from nllfit.families.likelihood import BLOCK_ROWS
 from nllfit.families.maths import Array
-from nllfit.families.numerics import take
-from nllfit.families.observed import log_probability
 from nllfit.families.support import BINARY, REAL, Support
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.predictor import AdditivePredictor
-from nllfit.methods.applying import read_labelled
+from nllfit.methods.applying import check_level, read_labelled
 from nllfit.methods.base import Record
 from nllfit.methods.function.curve import Curve, Jacobian
 from nllfit.methods.function.inputs import Inputs, read_inputs
@@ -25,6 +23,7 @@ from nllfit.methods.function.objective import Block
 from nllfit.methods.function.predictor import FunctionPredictor
 from nllfit.methods.function.solver import make_objectives, newton
 from nllfit.methods.function.unknowns import Unknowns
+from nllfit.scores import likelihood as scores
 
 _MOST_AT_ONCE = 500_000
 """Rows times values."""
@@ -53,8 +52,7 @@ def sweep(record: Record, data: Any, name: Any, values: Any, profile: bool) -> p
 def profile_interval(record: Record, data: Any, name: Any, level: float) -> tuple[float, float]:
     from scipy.optimize import brentq
 
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise InputError(f"The level is a probability such as 0.95, not {level!r}.")
+    check_level(level)
     swept, z = _Swept.of(record, data, name, True), special.ndtri((1 + level) / 2)
     with np.errstate(all="ignore"):
         refits = _Profile(swept)
@@ -143,16 +141,15 @@ class _Swept:
 def _row_losses(block: Block, raw: Array) -> Array:
     """The weighted NLL and squared error, for raw values (rows, k) in which the block's rows come again and again."""
     family, observed = block.family, block.observed[np.arange(len(raw)) % len(block)]
-    params, loglik = family.linked(raw) | observed.given, observed.log_constants(family)
-    for kind, rows, bounds, sign in observed.events():
-        loglik[rows] += sign * log_probability(family, kind, bounds, take(params, rows))
-    for parameter in family.parameters:
+    distribution = Distribution(family, family.linked(raw) | observed.given)
+    losses = scores.nll(distribution, observed)
+    for parameter, at in family.layout():
         if not parameter.domain.covers(parameter.link.range):
-            loglik[~parameter.domain.contains(params[parameter.name].value).reshape(len(raw), -1).all(axis=1)] = -np.inf
+            losses[~parameter.domain.contains(parameter.link.inverse(raw[:, at])).all(axis=1)] = np.inf
     errors = np.full(len(raw), np.nan)
     if not observed.censored and (family.support is BINARY or not family.has_classes):
-        errors = observed.y / observed.given.get("count", 1) - Distribution(family, params).mean()
-    return observed.weights * np.array([np.where(np.isnan(loglik), np.inf, -loglik), errors**2])
+        errors = observed.y / observed.given.get("count", 1) - distribution.mean()
+    return observed.weights * np.array([np.where(np.isnan(losses), np.inf, losses), errors**2])
 
 
 class _Profile:
@@ -235,5 +232,6 @@ def _coefficient(record: Record, predictor: AdditivePredictor, rows: Block, name
     if isinstance(key, str):
         raise InputError(f"{name} is not one number. Name a coefficient, as in {(name, 'Intercept')!r}.")
     if key not in names:
-        raise unknown("coefficient", name, zip(table.parameters, table.terms, strict=True))
+        known = zip(table.parameters, table.terms, strict=True)
+        raise unknown("coefficient", name, [*known, *family.labels[1:]])
     return _Swept(curve, unknowns, predictor.estimates, names.index(key), rows)

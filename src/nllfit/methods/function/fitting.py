@@ -97,10 +97,11 @@ def _predictor(
 
 def _require_separate_rows(curve: OwnCurve, values: Array, inputs: Inputs) -> None:
     """Rows reach the function in padded blocks, so a result that drew on other rows would be silently wrong."""
-    some = np.arange(len(inputs))[::-2]
-    together, apart = curve.raw(values, inputs)[:, some], curve.raw(values, inputs[some])
+    some = np.linspace(0, len(inputs) - 1, 4).astype(np.intp)
+    together = curve.raw(values, inputs)[:, some]
+    alone = np.hstack([curve.raw(values, inputs[row : row + 1]) for row in some])
     size = np.nan_to_num(np.abs(together), posinf=0).max(axis=1, keepdims=True)
-    if not np.isclose(together, apart, rtol=1e-9, atol=1e-12 * size, equal_nan=True).all():
+    if not np.isclose(together, alone, rtol=1e-9, atol=1e-12 * size, equal_nan=True).all():
         raise InputError(
             "The function's result for a row depends on other rows, or on their order, so new rows could not be "
             "predicted. Compute any mean, sum or lag of a column beforehand, and pass data only through the formula."
