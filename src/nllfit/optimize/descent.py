@@ -1,5 +1,6 @@
 """Optimisers that need no curvature, from SciPy and Optax. Each starts at 0, where a step of 1 is a large change."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -62,6 +63,7 @@ def stochastic(name: str, loss: Loss, size: int, steps: int, rate: float) -> Pat
 
     x = legal = np.zeros(size)
     history: list[float] = []
+    latest = deque([x], maxlen=1 + steps // 5)  # Their average is steadier than the last of them.
     with jax.enable_x64(True):
         initial, update = _optax(name)
         state = initial(x)
@@ -73,7 +75,8 @@ def stochastic(name: str, loss: Loss, size: int, steps: int, rate: float) -> Pat
             direction, state = update(gradient, state)
             x, legal = x + rate * share * np.asarray(direction), x
             history.append(value)
-    return Path(legal, history, True)
+            latest.append(legal)
+    return Path(np.mean(latest, axis=0), history, True)
 
 
 @cache
