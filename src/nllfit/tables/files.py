@@ -22,6 +22,7 @@ from nllfit.tables.table import Table
 
 Levels: TypeAlias = Mapping[str, Collection[Level]]
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -49,7 +50,10 @@ def _as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple[str, 
     if content.startswith(_WORKBOOK):
         text, layout = _sheet_as_text(file, content, wanted)
     else:
-        decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+        # A sample of one character leaves only legality to decide. By looks, UTF-8's "°" can pass for "Â°".
+        decoded = from_bytes(
+            content, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
         if decoded is None:
             raise InputError(f"{file} is not a table in UTF-8, UTF-16 or Windows text. Save it as CSV in UTF-8.")
         layout = find_layout(text := str(decoded), wanted)

@@ -1,0 +1,248 @@
+"""nllfit as scikit-learn estimators, with distributions and scores that reach through pipelines and searches."""
+
+import re
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError('nllfit.sklearn needs scikit-learn. In a clone of nllfit: pip install ".[sklearn]"') from error
+
+from nllfit.api import fit
+from nllfit.errors import InputError
+from nllfit.families import get_family
+from nllfit.families.base import Family
+from nllfit.families.distribution import Distribution
+from nllfit.families.support import BINARY
+from nllfit.formula.parser import parse_formula
+from nllfit.methods.base import Method
+from nllfit.report.scoring import Cases
+from nllfit.scores.likelihood import nll
+from nllfit.scores.rules import is_plain
+from nllfit.tables.columns import Labels, as_level
+from nllfit.tables.source import open_table
+from nllfit.tables.table import Table
+
+__all__ = ["Classifier", "Regressor", "crps_scorer", "nll_scorer", "predict_distribution", "predict_interval"]
+
+
+class _Estimator(BaseEstimator):
+    family: str | Family
+    method: str | Method
+    formula: str | None
+    seed: int
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.formula is None
+        tags.input_tags.allow_nan = str(self.method).startswith("network")
+        return tags
+
+    def _fit(self, X: Any, y: Any, weights: ArrayLike | None) -> Self:
+        table = self._inputs(X, reset=True)
+        self._response = "y"
+        while self._response in table.names:
+            self._response += "_"
+        formula = self._whole_formula(self._response)
+        self.model_ = fit(
+            formula, self._labelled(table, y), self.family, method=self.method, weights=weights, seed=self.seed
+        )
+        # The fit has looked at every value already, so a second look is due only if it left rows out.
+        if self.model_.n_rows < table.n_rows and not _has_names(X):
+            self._inputs(X)
+        return self
+
+    def _whole_formula(self, response: str) -> str:
+        right = (self.formula or ".").strip()
+        if not right.startswith("|") and re.match(r"[^;\n~]+~", right):
+            raise InputError(f"The response is the y that fit takes, so leave out the left side of {right!r}.")
+        return f"{response} {right}" if right.startswith(("~", "|")) else f"{response} ~ {right}"
+
+    def _inputs(self, X: Any, reset: bool = False) -> Table:
+        """A data frame is read by its names. An array is the matrix `X`, or else the columns `x0`, `x1` and so on."""
+        if _has_names(X) and (reset or hasattr(self, "feature_names_in_")):
+            return open_table(validate_data(self, X, skip_check_array=True) if reset else X)
+        is_checked = not (reset or self.__sklearn_tags__().input_tags.allow_nan)
+        matrix = validate_data(
+            self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=1 + reset
+        )
+        if is_checked:
+            assert_all_finite(matrix, input_name="X")
+        names = getattr(self, "feature_names_in_", None)
+        if names is None and (not self.formula or "X" in parse_formula(self._whole_formula("y")).columns):
+            table = open_table({"X": matrix})
+        else:
+            columns = (matrix.toarray() if sparse.issparse(matrix) else matrix).T
+            table = open_table(
+                dict(zip([f"x{j}" for j in range(len(columns))] if names is None else names, columns, strict=True))
+            )
+        return table
+
+    def _labelled(self, table: Table, y: Any) -> Table:
+        if len(y) != table.n_rows:
+            raise InputError(f"X has {table.n_rows:,} rows, but y has {len(y):,}.")
+        return table.with_columns({self._response: y})
+
+    def _distribution(self, X: Any, uncertainty: bool = False) -> Distribution:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._inputs(X), uncertainty)
+
+
+class Regressor(RegressorMixin, _Estimator):
+    """Any family and method as a regressor, whose `predict` is the mean. `model_` is the fitted nllfit model.
+
+    Args:
+        family: As in `nllfit.fit`.
+        method: As in `nllfit.fit`.
+        formula: With no left side, such as `"a + s(b) + offset(log(n)); sigma ~ a"`. By default, every column.
+        seed: For whatever the method draws at random.
+    """
+
+    def __init__(
+        self,
+        family: str | Family = "normal",
+        method: str | Method = "additive",
+        formula: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.family, self.method, self.formula, self.seed = family, method, formula, seed
+
+    def __sklearn_tags__(self) -> Any:
+        tags, family = super().__sklearn_tags__(), _known_family(self.family)
+        tags.target_tags.positive_only = family is not None and family.support.lower == 0
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """The weights are frequencies."""
+        return self._fit(X, _target(y), sample_weight)
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return self._distribution(X).mean()
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """The families categorical, bernoulli and ordinal as a classifier. It takes the arguments of `Regressor`."""
+
+    def __init__(
+        self,
+        family: str | Family = "categorical",
+        method: str | Method = "additive",
+        formula: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.family, self.method, self.formula, self.seed = family, method, formula, seed
+
+    def __sklearn_tags__(self) -> Any:
+        tags, family = super().__sklearn_tags__(), _known_family(self.family)
+        tags.classifier_tags.multi_class = family is None or family.support is not BINARY
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """The weights are frequencies. An ordinal family takes its order from a pandas categorical, or from numbers."""
+        family, values = get_family(self.family), _target(y)
+        if not family.has_classes:
+            raise InputError(f"The family {family} has no classes. Use Regressor, or the family categorical.")
+        check_classification_targets(values)
+        self.classes_ = np.unique(values)
+        if family.support is BINARY and len(self.classes_) > 2:
+            raise InputError(f"Only binary classification is supported by {family}. Use the family categorical.")
+        if len(self.classes_) == 1:
+            raise InputError(f"y has one class, {self.classes_[0]}. A classifier needs two or more.")
+        if family.support is BINARY:  # As numbers, its classes would have to be 0 and 1.
+            names = [str(as_level(value)) for value in self.classes_]
+            y = pd.Series(pd.Categorical.from_codes(self.classes_.searchsorted(values), names))
+        is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+        return self._fit(X, pd.Series(y) if is_declared else values, sample_weight)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """In the order of `classes_`. A class whose rows all had no weight has no chance."""
+        chances = self._distribution(X).probabilities
+        classes = Labels(np.arange(len(self.classes_)), [as_level(value) for value in self.classes_])
+        return np.column_stack([chances, np.zeros(len(chances))])[:, classes.positions(self.model_.family.levels)]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        chances = self.predict_proba(X)
+        if (gaps := np.isnan(chances).any(axis=1)).any():
+            raise InputError(
+                f"Row {gaps.argmax() + 1:,} of X has a missing value, so it has no class. Impute it first."
+            )
+        return self.classes_[chances.argmax(axis=1)]
+
+
+def predict_distribution(estimator: Any, X: Any, uncertainty: bool = False) -> Distribution:
+    """Each row's distribution, from one of these estimators, or from a pipeline or search that ends in one."""
+    final, inputs = _unwrap(estimator, X)
+    return final.model_.predict(inputs, uncertainty)
+
+
+def predict_interval(estimator: Any, X: Any, level: float = 0.9) -> pd.DataFrame:
+    """Central `lower` and `upper` bounds for y, with the doubt about the estimates included."""
+    final, inputs = _unwrap(estimator, X)
+    bounds = final.model_.interval(inputs, level)
+    return bounds.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else bounds
+
+
+def nll_scorer(estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """For `scoring=`. It is minus the mean NLL, since scikit-learn takes higher for better."""
+    cases = _cases(estimator, X, y, sample_weight)
+    return -float(np.average(nll(cases.distribution, cases.observed), weights=cases.observed.weights))
+
+
+def crps_scorer(estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """For `scoring=`. It is minus the mean CRPS."""
+    cases = _cases(estimator, X, y, sample_weight)
+    if cases.family.has_classes or not is_plain(cases.observed):
+        raise InputError("Classes, and censored or truncated rows, have no CRPS. Use nll_scorer.")
+    scores = cases.distribution.crps(cases.observed.y / cases.observed.given.get("count", 1))
+    return -float(np.average(scores, weights=cases.observed.weights))
+
+
+def _cases(estimator: Any, X: Any, y: ArrayLike, weights: ArrayLike | None) -> Cases:
+    final, inputs = _unwrap(estimator, X)
+    cases = Cases.read(final.model_.record, final._labelled(inputs, _target(y)), weights)
+    if cases.left_out:  # Models that skip different rows could not be compared.
+        raise InputError(f"{cases.left_out} Impute or remove them first.")
+    return cases
+
+
+def _unwrap(estimator: Any, X: Any) -> tuple[_Estimator, Table]:
+    check_is_fitted(estimator)
+    if isinstance(estimator, _Estimator):
+        return estimator, estimator._inputs(X)
+    if isinstance(estimator, Pipeline):
+        return _unwrap(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
+    if hasattr(estimator, "best_estimator_"):
+        return _unwrap(estimator.best_estimator_, X)
+    raise InputError(
+        f"A {type(estimator).__name__} gives no distribution. "
+        "Give a Regressor or Classifier, or a pipeline or a search with refit=True that ends in one."
+    )
+
+
+def _target(y: Any) -> NDArray[Any]:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    values = column_or_1d(y, warn=True)
+    assert_all_finite(values, input_name="y")
+    return values
+
+
+def _has_names(X: Any) -> bool:
+    names = getattr(X, "column_names", getattr(X, "columns", None))
+    return names is not None and len(names) > 0 and all(isinstance(name, str) for name in names)
+
+
+def _known_family(family: Any) -> Family | None:
+    """Tags are read before `fit`, which is where a wrong family is to be reported."""
+    try:
+        return get_family(family)
+    except InputError:
+        return None
