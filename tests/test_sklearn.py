@@ -1,0 +1,127 @@
+"""The scikit-learn adapters."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import nllfit as nf
+from nllfit.sklearn import Classifier, Regressor, crps_scorer, nll_scorer, predict_distribution, predict_interval
+
+SEPARATED = dict.fromkeys(
+    [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
+    "15 rows in 30 columns are separated, so without a prior there is no finite optimum for two fits to agree on.",
+)
+
+
+@pytest.mark.filterwarnings("ignore::nllfit.FitWarning")
+@pytest.mark.parametrize(
+    ("estimator", "expected_failures"),
+    [
+        (Regressor(), {}),
+        (Regressor("gamma"), {}),
+        (Classifier(), SEPARATED),
+        (Classifier(method="additive(prior_sd=2)"), {}),
+        (Classifier("bernoulli"), {}),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_scikit_learns_own_checks(estimator, expected_failures):
+    check_estimator(estimator, expected_failed_checks=expected_failures, on_skip=None)
+
+
+def test_a_formula_with_an_offset(table):
+    formula, inputs = "x + g + offset(log(z))", table[["x", "g", "z", "y"]]
+    expected = nf.fit(f"count ~ {formula}", table, "poisson", weights="k").predict(table).mean()
+    for frame in (inputs, pl.from_pandas(inputs)):
+        fitted = Regressor("poisson", formula=formula).fit(frame, table["count"], sample_weight=table.k)
+        for estimator in (fitted, pickle.loads(pickle.dumps(fitted))):
+            assert_allclose(estimator.predict(table[["z", "g", "x"]]), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("formula", [None, "~ .", "X", "x0 + x1"])
+def test_arrays(table, formula):
+    inputs = table[["x", "z"]].to_numpy()
+    expected = LinearRegression().fit(inputs, table.y).predict(inputs)
+    assert_allclose(Regressor(formula=formula).fit(inputs, table.y).predict(inputs), expected, atol=1e-10)
+
+
+def test_an_array_after_a_frame_goes_by_position(table):
+    inputs = table[["x", "z"]]
+    fitted = Regressor(formula="z").fit(inputs, table.y)
+    with pytest.warns(UserWarning, match="valid feature names"):
+        assert_array_equal(fitted.predict(inputs.to_numpy()), fitted.predict(inputs))
+
+
+def test_modifiers_reach_the_fit_and_the_score(table):
+    fitted = Regressor("binomial", formula="| trials(k) ~ x").fit(table[["x", "k"]], table.flag)
+    assert nll_scorer(fitted, table, table.flag) == pytest.approx(
+        nf.fit("flag | trials(k) ~ x", table, "binomial").loglik / 240
+    )
+
+
+@pytest.mark.parametrize("family", ["categorical", "bernoulli"])
+@pytest.mark.parametrize(
+    "labels", [lambda y: 2 * y - 1, lambda y: y == 1, lambda y: pd.Categorical.from_codes(y, ["on", "off"])]
+)
+def test_classes(table, family, labels):
+    inputs, y = table[["x", "z"]], labels(table.flag)
+    fitted, peer = Classifier(family).fit(inputs, y), LogisticRegression(C=np.inf, tol=1e-10).fit(inputs, y)
+    assert_allclose(fitted.predict_proba(inputs), peer.predict_proba(inputs), atol=1e-6)
+    assert_array_equal(fitted.predict(inputs), peer.predict(inputs))
+    assert nll_scorer(fitted, inputs, y) == pytest.approx(-log_loss(y, peer.predict_proba(inputs)))
+
+
+def test_an_ordinal_response_keeps_its_order(table):
+    table["size"] = pd.cut(table.y, [-np.inf, -0.5, 0.5, np.inf], labels=["small", "medium", "large"])
+    fitted = Classifier("ordinal").fit(table[["x"]], table["size"])
+    assert_allclose(
+        fitted.predict_proba(table), nf.fit("size ~ x", table, "ordinal").predict(table).probabilities[:, ::-1]
+    )
+
+
+def test_a_search_in_two_processes_keeps_float64(table):
+    inputs = table[["x", "z"]].set_axis(table.index + 1000)
+    pipeline = make_pipeline(StandardScaler(), Regressor())
+    grid = {"regressor__formula": ["X", "X; sigma ~ X"]}
+    search = GridSearchCV(pipeline, grid, scoring=nll_scorer, cv=3, n_jobs=2, error_score="raise").fit(inputs, table.y)
+    assert search.best_params_ == {"regressor__formula": "X; sigma ~ X"}
+    here = cross_val_score(search.best_estimator_, inputs, table.y, scoring=nll_scorer, cv=3)
+    assert search.best_score_ == pytest.approx(here.mean(), rel=1e-12)
+
+    direct = nf.fit("y ~ x + z; sigma ~ x + z", table)
+    mu, sigma = (predict_distribution(search, inputs).params[name] for name in ("mu", "sigma"))
+    assert_allclose(sigma, direct.predict(table).std(), rtol=1e-6)
+    pd.testing.assert_frame_equal(predict_interval(search, inputs, 0.8), direct.interval(inputs, 0.8), atol=1e-5)
+    z = (table.y - mu) / sigma
+    crps = sigma * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
+    assert crps_scorer(search, inputs, table.y, table.k) == pytest.approx(-np.average(crps, weights=table.k))
+
+
+def test_what_is_refused(table):
+    inputs = table[["x"]]
+    gappy, classifier = inputs.where(inputs.x > 0), Classifier("bernoulli").fit(inputs, table.h)
+    for attempt, message in [
+        (lambda: Regressor(formula="y ~ x").fit(inputs, table.y), "leave out the left side"),
+        (lambda: Classifier("poisson").fit(inputs, table.k), "no classes"),
+        (lambda: classifier.predict(gappy), "missing value"),
+        (lambda: nll_scorer(classifier, gappy, table.h), "not scored"),
+        (lambda: crps_scorer(classifier, inputs, table.h), "no CRPS"),
+        (
+            lambda: predict_interval(TransformedTargetRegressor(Regressor()).fit(inputs, table.y), inputs),
+            "no distribution",
+        ),
+    ]:
+        with pytest.raises(nf.InputError, match=message):
+            attempt()
