@@ -192,6 +192,7 @@ def test_values(save, content, options, expected):
         ('y,x\n1,"a\nb"\n3,4,5\n', r"Line 4 .* has 3 value\(s\)"),
         ('y,x\n1,a\n2,"b\n3,c\n', "Line 3 .* quote that is not closed"),
         ('y,x\n1,"a\n2,"b"\n3,c\n', "Line 2 .* quote that is not closed"),
+        (workbook(only=[["y", "x"], [1, 2], [2, "#DIV/0!"]]), "'#DIV/0!' in data row 2"),
         ("y,x\n", "no rows"),
         ("y,x", "no rows"),
         ("", "is empty"),
@@ -200,6 +201,7 @@ def test_values(save, content, options, expected):
         (b"PAR1 cut short", "as Parquet"),
         (b"PK\x03\x04 cut short", "as a workbook"),
     ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
 )
 def test_what_is_refused(save, content, message):
     with pytest.raises(nf.InputError, match=message):

@@ -1,7 +1,6 @@
 """Splitting the text of a file into a header and columns of cells."""
 
 import csv
-import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from nllfit.tables.header import fold, likeness
 
 # With one column any separator fits. The first wins, and it leaves a decimal comma whole.
 SEPARATORS = ";,\t|"
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _START_CHARACTERS, _START_ROWS = 2**20, 60
 
 
@@ -41,12 +41,17 @@ class Layout:
 
 
 def _rows(text: str, separator: str, start: int = 0, strict: bool = False) -> Iterator[Row]:
-    lines = io.StringIO(text, newline="")
-    above = len(io.StringIO(lines.read(start), newline="").readlines())
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), above + 1
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for match in _LINE.finditer(text, start):
+            end = match.end()
+            yield match[0]
+
+    end, above = start, len(_LINE.findall(text, 0, start))
+    reader, line = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=strict), above + 1
     try:
         for cells in reader:
-            yield Row(cells, line, lines.tell())
+            yield Row(cells, line, end)
             line = above + reader.line_num + 1
     except csv.Error:
         if strict:

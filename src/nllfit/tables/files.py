@@ -64,22 +64,27 @@ def _as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple[str, 
 
 def _sheet_as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple[str, Layout]:
     """A sheet is read as the CSV that it would be saved as, so that both follow the same rules."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum
 
     def spell(cell: Any) -> Any:
+        if isinstance(cell, CellError):
+            return cell.value
         return repr(cell).removesuffix(".0").replace(".", file.decimal or ".") if isinstance(cell, float) else cell
 
     sheets = {}
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        if file.sheet is not None and file.sheet not in book.sheet_names:
-            raise unknown("sheet", file.sheet, book.sheet_names)
-        for name in book.sheet_names if file.sheet is None else [file.sheet]:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        if file.sheet is not None and file.sheet not in names:
+            raise unknown("sheet", file.sheet, names)
+        for name in names if file.sheet is None else [file.sheet]:
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
             csv.writer(text := io.StringIO()).writerows(map(spell, row) for row in rows)
             sheets[name] = text.getvalue(), find_layout(text.getvalue(), wanted, ",")
     except CalamineError as error:
         raise InputError(f"Cannot read {file} as a workbook: {error}.") from None
+    if not sheets:
+        raise InputError(f"{file} has no sheet of cells.")
     matched = {name: (layout.likeness[0], bool(text)) for name, (text, layout) in sheets.items()}
     best, *others = (name for name in sheets if matched[name] == max(matched.values()))
     if others and matched[best][0]:
