@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +15,27 @@ from nllfit.tables.source import open_table
 
 
 def reading(megabytes=500):
-    """Every column is converted: to floats, or to the codes of a factor."""
+    """The columns that a model uses are converted: to floats, or to the codes of a factor."""
     rng, rows = np.random.default_rng(0), 100_000
     numbers = {f"x{j}": rng.normal(0, 100, rows).round(4) for j in range(8)}
     words = {"city": rng.choice(["Köln", "Zürich", "Wien"], rows), "shop": [f"s{i % 997}" for i in range(rows)]}
     block = pd.DataFrame(numbers | {"count": rng.poisson(3, rows), "year": rng.integers(1950, 2025, rows)} | words)
     header, body = block.to_csv(index=False).encode().split(b"\n", 1)
 
-    def ours():
-        table = open_table(path, list(block))
-        columns = [table.labels(name) if table.is_factor(name) else table.numbers(name) for name in table.names]
+    def ours(names):
+        table = open_table(path, names)
+        columns = [table.labels(name) if table.is_factor(name) else table.numbers(name) for name in names]
         return columns[0].sum()
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         path.write_bytes(header + b"\n" + body * round(megabytes * 1e6 / len(body)))
-        seconds, first, total = best_time(ours, 3, budget=15)
-        theirs, _, expected = best_time(lambda: pd.read_csv(path).x0.sum(), 3, budget=15)
-        np.testing.assert_allclose(total, expected)
-        work = f"read a CSV of {path.stat().st_size / 1e6:.0f} MB"
-    show(work, Timing("nllfit", seconds, first=first), [Timing("pandas.read_csv", theirs)])
+        theirs, _, expected = best_time(lambda: pd.read_csv(path).x0.sum(), 3, budget=10)
+        for names in (["x0", "count", "city"], list(block)):
+            seconds, first, total = best_time(partial(ours, names), 3, budget=10)
+            np.testing.assert_allclose(total, expected)
+            work = f"read a CSV of {path.stat().st_size / 1e6:.0f} MB, using {len(names)} of its 12 columns"
+            show(work, Timing("nllfit", seconds, first=first), [Timing("pandas.read_csv", theirs)])
 
 
 def adapter():

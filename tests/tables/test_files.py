@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nllfit as nf
+from nllfit.tables import delimited
 from nllfit.tables.source import open_table
 
 FORMULA = "rent ~ area + city + built + lift"
@@ -262,9 +263,20 @@ def test_a_factor_matches_the_models_levels_however_its_column_looks(save, level
 
 def test_a_file_of_several_blocks(save):
     x = np.arange(700_000) % 1000 + 1.0
-    table = open_table(save("x,k\n" + "".join(f"{v:.0f},12345\n" for v in x) + "1.5,01234\n"), ["x"])
+    table = open_table(save("x,k,note\n" + "".join(f"{v:.0f},12345,{'.' * 16}\n" for v in x) + "1.5,01234,\n"), ["x"])
     assert_array_equal(table.numbers("x"), [*x, 1.5])
     assert table.is_factor("k") and table.labels("k").levels == ["12345", "01234"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_file_longer_than_the_start_that_settles_its_layout(save, monkeypatch, encoding):
+    monkeypatch.setattr(delimited, "_START_BYTES", 100)
+    for title in ("a", "ab", "abc"):
+        table = open_table(
+            save(f"{title}\nk;x\n".encode(encoding) + ("äöü;1\n" * 50).encode(encoding).removeprefix(b"\xff\xfe")),
+            ["k"],
+        )
+        assert table.n_rows == 50 and table.labels("k").levels == ["äöü"]
 
 
 def test_damaged_files_give_a_table_or_an_input_error(flats, save):

@@ -16,7 +16,7 @@ from nllfit.parallel import map_threads
 from nllfit.tables import notation
 from nllfit.tables.columns import Labels, Level, as_level, to_numbers
 from nllfit.tables.header import tidy
-from nllfit.tables.notation import Mask, matches
+from nllfit.tables.notation import Mask, Words, matches
 from nllfit.tables.options import File
 
 _MISSING = r"|#N/A|N/A|n/a|NaN|nan|NULL|null|<NA>|\\N"
@@ -41,19 +41,26 @@ class Cells:
     @cached_property
     def plain(self) -> NDArray[np.float64] | None:
         """The numbers, if they are written as a program would write them, and are not codes."""
-        if self.known or self.file.missing or (self.file.decimal or "".join(self.marks)) not in (".", ""):
+        if self.known or (self.file.decimal or "".join(self.marks)) not in (".", ""):
             return None
+        numbers, chunks = np.empty(len(self.text)), self.text.chunks
+        ends = np.cumsum([len(chunk) for chunk in chunks])
+
+        def fill(at: int) -> None:
+            numbers[ends[at] - len(chunks[at]) : ends[at]] = _plain_numbers(chunks[at], self.file.missing_words)
+
         try:
-            parts = map_threads(_plain_numbers, self.text.chunks)
+            _plain_numbers(self.text[:20], self.file.missing_words)  # A cast is slow to fail.
+            map_threads(fill, range(len(chunks)))
         except pa.ArrowInvalid:
             return None
-        return np.concatenate([np.empty(0), *parts])
+        return numbers
 
     def column(self) -> Any:
         if self.plain is not None:
             return self.plain
         if self.known or self.is_factor or self._strays.any():
-            return self.text.to_pandas()
+            return pd.Series(pd.Categorical.from_codes(self.labels.codes, pd.Index(self.labels.levels, dtype=object)))
         return self._values.take(self._codes).reset_index(drop=True)
 
     @cached_property
@@ -74,6 +81,7 @@ class Cells:
             )
         return np.asarray(to_numbers(self._values))[self._codes]
 
+    @cached_property
     def labels(self) -> Labels:
         if self.known:
             levels = self._known_levels()
@@ -124,8 +132,11 @@ class Cells:
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
-        trimmed = pc.utf8_trim_whitespace(self.text.cast(pa.large_string())).fill_null("")
-        return trimmed.combine_chunks().dictionary_encode()
+        parts = map_threads(
+            lambda chunk: chunk.fill_null("").dictionary_encode(), self.text.chunks or [pa.array([], "string")]
+        )
+        written = pa.chunked_array(parts).combine_chunks()
+        return pc.utf8_trim_whitespace(written.dictionary).dictionary_encode().take(written.indices)
 
     @property
     def _words(self) -> pa.Array:
@@ -137,7 +148,7 @@ class Cells:
 
     @cached_property
     def _empty(self) -> Mask:
-        stated = pc.is_in(self._words, pa.array(self.file.missing_words, pa.large_string()))
+        stated = pc.is_in(self._words, pa.array(self.file.missing_words, pa.string()))
         return matches(self._words, _MISSING) | np.asarray(stated)
 
     @cached_property
@@ -180,12 +191,16 @@ class Cells:
         return f"Column {self.name!r} has {self._encoded[row].as_py()[:80]!r} in {self.place(row)}"
 
 
-def _plain_numbers(text: pa.Array) -> NDArray[np.float64]:
+def _plain_numbers(text: Words, missing: list[str]) -> NDArray[np.float64]:
+    def cast(gaps: list[str]) -> Any:
+        return (pc.if_else(pc.is_in(text, pa.array(gaps)), None, text) if gaps else text).cast(pa.float64())
+
     try:
-        values = text.cast(pa.float64())
+        numbers = np.asarray(cast(missing))
     except pa.ArrowInvalid:
-        values = pc.if_else(pc.equal(text, "NA"), None, text).cast(pa.float64())
-    numbers = values.to_numpy(zero_copy_only=False)
-    if not (np.floor(numbers) < numbers).any() and matches(text.filter(pc.starts_with(text, "0")), _CODE).any():
-        raise pa.ArrowInvalid("These may be codes.")
+        numbers = np.asarray(cast([*missing, "NA"]))
+    if not (np.floor(numbers[:100]) < numbers[:100]).any():
+        padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+        if matches(text.filter(padded), _CODE).any():
+            raise pa.ArrowInvalid("These may be codes.")
     return numbers

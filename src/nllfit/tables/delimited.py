@@ -1,8 +1,9 @@
-"""Splitting the text of a file into a header and columns of cells."""
+"""Splitting a text file into a header and columns of cells. Its layout is settled on its start alone."""
 
 import csv
+import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -10,121 +11,145 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from charset_normalizer import from_bytes
 
 from nllfit.errors import InputError
 from nllfit.tables.header import fold, likeness
+from nllfit.tables.options import Content
 
 # With one column any separator fits. The first wins, and it leaves a decimal comma whole.
-SEPARATORS = ";,\t|"
-_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
-_START_CHARACTERS, _START_ROWS = 2**20, 60
+_SEPARATORS = ";,\t|"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_START_BYTES, _START_ROWS = 2**24, 60
+_BLOCK_BYTES = 2**22
 
 
 class Row(NamedTuple):
     cells: list[str]
-    line: int
-    end: int
-    """The offset in the text of the character after it."""
+    first_line: int
+    last_line: int
 
 
 @dataclass(frozen=True)
-class Layout:
+class Delimited:
+    name: str
+    content: Content
+    encoding: str
     separator: str
     header: Row
     likeness: tuple[int, int, int]
 
-    def rows(self, text: str) -> Iterator[Row]:
-        """The rows that `read_cells` keeps. This is slow, and serves to say where a fault lies."""
-        for row in _rows(text, self.separator, self.header.end):
+    @staticmethod
+    def open(name: str, content: Content, wanted: Collection[str], separators: str = _SEPARATORS) -> "Delimited":
+        """The header is the row, and the separator the one, under which the wanted names appear."""
+        end = next((at for at in range(_START_BYTES, len(content), 2) if content[at - 1] < 128), None)
+        # A sample of one character leaves only legality to decide. By looks, UTF-8's "°" can pass for "Â°".
+        start = from_bytes(
+            content[:end], steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        if start is None:
+            raise InputError(f"{name} is not a table in UTF-8, UTF-16 or Windows text. Save it as CSV in UTF-8.")
+        lines, folded = list(islice(io.StringIO(str(start)[: 2**21], newline=""), 200)), set(map(fold, wanted))
+        candidates = (
+            Delimited(name, content, start.encoding, separator, row, likeness(row.cells, folded))
+            for separator in separators
+            for row in islice(_rows(lines, separator), _START_ROWS)
+            if any(map(str.strip, row.cells)) and not row.cells[0].startswith("sep=")
+        )
+        empty = Delimited(name, content, start.encoding, ",", Row([], 0, 0), (0, 0, 0))
+        return max(candidates, key=lambda candidate: candidate.likeness, default=empty)
+
+    def rows(self, strict: bool = False) -> Iterator[Row]:
+        """The rows that `cells` keeps. This is slow, but it knows their lines."""
+        lines = io.TextIOWrapper(pa.BufferReader(self.content), self.encoding, errors="replace", newline="")
+        above = self.header.last_line
+        for row in _rows(islice(lines, above, None), self.separator, above, strict):
             if any(map(str.strip, row.cells)) or len(row.cells) == len(self.header.cells) == 1:
                 yield row
 
+    def place(self, row: int) -> str:
+        found = next(islice(self.rows(), row, None), None)
+        return f"data row {row + 1:,} of {self.name}" + (f" (line {found.first_line:,})" if found else "")
 
-def _rows(text: str, separator: str, start: int = 0, strict: bool = False) -> Iterator[Row]:
-    def lines() -> Iterator[str]:
-        nonlocal end
-        for match in _LINE.finditer(text, start):
-            end = match.end()
-            yield match[0]
+    def cells(self) -> pa.Table:
+        """The rows below the header, as text under the header's own words. Empty cells are null, and empty rows go."""
+        header, first = self.header.cells, next(self.rows(), None)
+        if not header:
+            raise InputError(f"{self.name} is empty. It needs a header, and rows below that.")
+        if first is None:
+            self._check_rows(len(header))
+            return pa.Table.from_arrays([pa.array([], pa.string())] * len(header), header)
+        # Some programs end the rows with a separator but not the header, or the other way round.
+        if not any(map(str.strip, [*first.cells[len(header) :], *header[len(first.cells) :]])):
+            header = [*header, *[""] * len(first.cells)][: len(first.cells)]
+        is_quoted = self.content.find(b'"') >= 0
+        try:
+            cells = self._parse(len(header), is_quoted)
+        except (pa.ArrowInvalid, UnicodeError) as error:
+            self._check_rows(len(header))
+            raise InputError(f"Cannot read {self.name}: {str(error)[:200]!r}. Save it as CSV in UTF-8.") from None
+        if is_quoted and any(_has_line_break(chunk) for column in cells.columns for chunk in column.chunks):
+            self._check_rows(len(header))  # A quote that is never closed swallows the rows after it.
+        return _without_empty_rows(cells).rename_columns(header)
 
-    end, above = start, len(_LINE.findall(text, 0, start))
-    reader, line = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=strict), above + 1
-    try:
-        for cells in reader:
-            yield Row(cells, line, end)
-            line = above + reader.line_num + 1
-    except csv.Error:
-        if strict:
-            raise csv.Error(line) from None
-
-
-def find_layout(text: str, wanted: Collection[str], separators: str = SEPARATORS) -> Layout:
-    """The header is the row, and the separator the one, under which the wanted names appear."""
-    start, folded = text[:_START_CHARACTERS], set(map(fold, wanted))
-    candidates = (
-        Layout(separator, row, likeness(row.cells, folded))
-        for separator in separators
-        for row in islice(_rows(start, separator), _START_ROWS)
-        if not (row.cells and row.cells[0].startswith("sep="))
-    )
-    return max(candidates, key=lambda layout: layout.likeness, default=Layout(",", Row([], 1, 0), (0, 0, 0)))
-
-
-def read_cells(text: str, layout: Layout, file: object) -> pa.Table:
-    """The rows below the header, as text under the header's own words. Empty cells are null, and empty rows go."""
-    separator, header, quoted = layout.separator, layout.header.cells, '"' in text
-    # Some programs end the rows with a separator but not the header, or the other way round.
-    first = next(layout.rows(text[: layout.header.end + _START_CHARACTERS]), layout.header).cells
-    if not any(map(str.strip, [*first[len(header) :], *header[len(first) :]])):
-        header = [*header, *[""] * len(first)][: len(first)]
-    body = text
-    if quoted and f'{separator} "' in text:  # Arrow takes a quote after a space for part of the value.
-        fields = re.compile(rf'(?:^|(?<={re.escape(separator)})) *("[^"]*(?:""[^"]*)*")', re.MULTILINE)
-        body = text[: layout.header.end] + fields.sub(r"\1", text[layout.header.end :])
-    content = pa.py_buffer(body.encode())[len(text[: layout.header.end].encode()) :]
-    keys = [str(position) for position in range(len(header))]
-    try:
-        cells = pyarrow.csv.read_csv(
-            pa.BufferReader(content or b"\n"),
-            pyarrow.csv.ReadOptions(column_names=keys, block_size=max(2**22, 2**12 * len(keys))),
+    def _parse(self, width: int, is_quoted: bool) -> pa.Table:
+        content, encoding, separator = self.content, self.encoding, self.separator
+        # Arrow takes a quote that follows a space for part of the value.
+        if is_quoted and f'{separator} "' in str(content[:_START_BYTES], encoding, "replace"):
+            field = re.compile(rf'(?:^|(?<={re.escape(separator)})) *("[^"]*(?:""[^"]*)*")', re.MULTILINE)
+            content, encoding = field.sub(r"\1", str(content, encoding)).encode(), "utf8"
+        keys = [str(position) for position in range(width)]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(
+                use_threads=len(content) > _BLOCK_BYTES,
+                block_size=max(_BLOCK_BYTES, 2**12 * width),
+                skip_rows=self.header.last_line,
+                column_names=keys,
+                encoding=encoding,
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=quoted,
+                newlines_in_values=is_quoted,
                 invalid_row_handler=lambda row: "error" if row.text.strip(f'{separator} \t"\x1a') else "skip",
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(keys, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
+                column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         )
-    except pa.ArrowInvalid as error:
-        _check_rows(text, layout, len(header), file)
-        raise InputError(f"Cannot read {file}: {str(error)[:200]!r}.") from None
-    if quoted and any(pc.any(pc.match_substring(column, "\n")).as_py() for column in cells.columns):
-        _check_rows(text, layout, len(header), file)  # A quote that is never closed swallows the rows after it.
-    return _without_empty_rows(cells).rename_columns(header)
+
+    def _check_rows(self, width: int) -> None:
+        try:
+            for row in self.rows(strict=True):
+                if len(row.cells) != width:
+                    raise InputError(
+                        f"Line {row.first_line:,} of {self.name} has {len(row.cells)} value(s), but the header has "
+                        f"{width}: {self.separator.join(row.cells)[:80]!r}. Correct or remove that line. "
+                        f"A value that holds {self.separator!r} needs quotes round it."
+                    )
+        except csv.Error as line:
+            raise InputError(f"Line {line} of {self.name} has a quote that is not closed. Correct that line.") from None
 
 
-def _check_rows(text: str, layout: Layout, width: int, file: object) -> None:
+def _rows(lines: Iterable[str], separator: str, above: int = 0, strict: bool = False) -> Iterator[Row]:
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), above
     try:
-        for row in _rows(text, layout.separator, layout.header.end, strict=True):
-            if len(row.cells) != width and any(map(str.strip, row.cells)):
-                raise InputError(
-                    f"Line {row.line:,} of {file} has {len(row.cells)} value(s), but the header has {width}: "
-                    f"{layout.separator.join(row.cells)[:80]!r}. "
-                    f"Correct or remove that line. A value that holds {layout.separator!r} needs quotes round it."
-                )
-    except csv.Error as error:
-        raise InputError(f"Line {error} of {file} has a quote that is not closed. Close it or remove it.") from None
+        for cells in reader:
+            yield Row(cells, line + 1, line := above + reader.line_num)
+    except csv.Error:
+        if strict:
+            raise csv.Error(f"{line + 1:,}") from None
+
+
+def _has_line_break(text: pa.Array) -> bool:
+    return b"\n" in bytes(text.buffers()[2] or b"")
 
 
 def _without_empty_rows(cells: pa.Table) -> pa.Table:
     """A lone column's empty value is kept, since a program had to write "" to say so."""
     filled = pa.scalar(cells.num_columns == 1)
     for column in cells.columns:
-        filled = pc.or_(filled, pc.invert(pc.utf8_is_space(column).fill_null(True)))
+        filled = pc.or_(filled, pc.invert(pc.ascii_is_space(column).fill_null(True)))
         if pc.all(filled).as_py():
             return cells
     return cells.filter(filled)

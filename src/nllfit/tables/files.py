@@ -4,25 +4,23 @@ import csv
 import io
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import islice
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from charset_normalizer import from_bytes
 
 from nllfit.errors import InputError, unknown
 from nllfit.tables.cells import Cells
 from nllfit.tables.columns import Labels, Level, Numbers, from_arrow
-from nllfit.tables.delimited import Layout, find_layout, read_cells
+from nllfit.tables.delimited import Delimited
 from nllfit.tables.header import column_names
 from nllfit.tables.notation import marks_shown, matches
+from nllfit.tables.options import Content
 from nllfit.tables.options import File as File
 from nllfit.tables.table import Table
 
 Levels: TypeAlias = Mapping[str, Collection[Level]]
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -36,33 +34,16 @@ class FileTable(Table):
 def read_file(file: File, wanted: Collection[str] = (), levels: Levels | None = None) -> FileTable:
     """`wanted` names the columns to look for, and `levels` those that a fitted model knows each factor to have."""
     content = file.read()
-    if file.sheet is not None and not content.startswith(_WORKBOOK):
+    is_workbook = content[:4] in _WORKBOOK
+    if file.sheet is not None and not is_workbook:
         raise InputError(f"{file} is not a workbook, so it has no sheet {file.sheet!r}.")
-    if content.startswith(b"PAR1"):
-        return ParquetTable(file, content, wanted)
-    text, layout = _as_text(file, content, wanted)
-    marks = {"."} if content.startswith(_WORKBOOK) else None
-    del content
-    return TextTable(file, text, layout, wanted, levels or {}, marks)
+    if content[:4] == b"PAR1":
+        return ParquetTable(file, content[:], wanted)
+    text = _sheet_as_text(file, content, wanted) if is_workbook else Delimited.open(str(file), content, wanted)
+    return TextTable(file, text, wanted, levels or {}, is_workbook)
 
 
-def _as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple[str, Layout]:
-    if content.startswith(_WORKBOOK):
-        text, layout = _sheet_as_text(file, content, wanted)
-    else:
-        # A sample of one character leaves only legality to decide. By looks, UTF-8's "°" can pass for "Â°".
-        decoded = from_bytes(
-            content, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        ).best()
-        if decoded is None:
-            raise InputError(f"{file} is not a table in UTF-8, UTF-16 or Windows text. Save it as CSV in UTF-8.")
-        layout = find_layout(text := str(decoded), wanted)
-    if not any(map(str.strip, layout.header.cells)):
-        raise InputError(f"{file} is empty. It needs a header, and rows below that.")
-    return text, layout
-
-
-def _sheet_as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple[str, Layout]:
+def _sheet_as_text(file: File, content: Content, wanted: Collection[str]) -> Delimited:
     """A sheet is read as the CSV that it would be saved as, so that both follow the same rules."""
     from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum
 
@@ -80,14 +61,13 @@ def _sheet_as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple
         for name in names if file.sheet is None else [file.sheet]:
             rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
             csv.writer(text := io.StringIO()).writerows(map(spell, row) for row in rows)
-            sheets[name] = text.getvalue(), find_layout(text.getvalue(), wanted, ",")
+            sheets[name] = Delimited.open(str(file), text.getvalue().encode(), wanted, ",")
     except CalamineError as error:
         raise InputError(f"Cannot read {file} as a workbook: {error}.") from None
     if not sheets:
         raise InputError(f"{file} has no sheet of cells.")
-    matched = {name: (layout.likeness[0], bool(text)) for name, (text, layout) in sheets.items()}
-    best, *others = (name for name in sheets if matched[name] == max(matched.values()))
-    if others and matched[best][0]:
+    best, *others = sorted(sheets, key=lambda name: sheets[name].likeness, reverse=True)
+    if others and sheets[others[0]].likeness[0] == sheets[best].likeness[0] > 0:
         raise InputError(
             f"The sheets {best!r} and {others[0]!r} of {file} both have the columns. "
             "Choose one with --sheet (in Python, nllfit.File(path, sheet=name))."
@@ -96,20 +76,14 @@ def _sheet_as_text(file: File, content: bytes, wanted: Collection[str]) -> tuple
 
 
 class TextTable(FileTable):
-    def __init__(
-        self, file: File, text: str, layout: Layout, wanted: Collection[str], levels: Levels, marks: set[str] | None
-    ) -> None:
-        self._file, self._wanted = file, wanted
-        self._text = read_cells(text, layout, file)
-        if marks is None:
-            start = pa.chunked_array(
-                [chunk for column in self._text[:200].columns for chunk in column.chunks], pa.string()
-            )
-            # Semicolons are the separator of countries that write 1.234 for a thousand and more.
-            hint = {".", ","} if layout.separator == ";" and self._text.num_columns > 1 else set()
-            marks = marks_shown(pc.utf8_trim_whitespace(start)) or hint
+    def __init__(self, file: File, text: Delimited, wanted: Collection[str], levels: Levels, is_workbook: bool) -> None:
+        self._place, self._text = text.place, text.cells()
+        start = [chunk for column in self._text[:200].columns for chunk in column.chunks]
+        marks = {"."} if is_workbook else marks_shown(pc.utf8_trim_whitespace(pa.chunked_array(start, pa.string())))
+        if not marks and text.separator == ";" and self._text.num_columns > 1:
+            marks = {".", ","}  # Semicolons are the separator of countries that write 1.234 for a thousand and more.
         self._all = [
-            Cells(name, column, file, marks, self.place, levels.get(name, ()))
+            Cells(name, column, file, marks, text.place, levels.get(name, ()))
             for name, column in zip(
                 column_names(self._text.column_names, wanted, file), self._text.columns, strict=True
             )
@@ -121,9 +95,7 @@ class TextTable(FileTable):
         )
 
     def place(self, row: int) -> str:
-        text, layout = _as_text(self._file, self._file.read(), self._wanted)
-        found = next(islice(layout.rows(text), row, None), None)
-        return super().place(row) + (f" (line {found.line:,})" if found else "")
+        return self._place(row)
 
     def _checked(self, name: str) -> Cells:
         self.column(name)
@@ -136,9 +108,7 @@ class TextTable(FileTable):
         return self._checked(name).numbers()
 
     def labels(self, name: str) -> Labels:
-        if name not in self._labels:
-            self._labels[name] = self._checked(name).labels()
-        return self._labels[name]
+        return self._checked(name).labels
 
     def original(self, as_text: bool) -> pa.Table:
         kept = [
@@ -164,16 +134,15 @@ class ParquetTable(FileTable):
         from pyarrow.parquet import ParquetFile
 
         with _reading_parquet(file):
-            self._parquet = ParquetFile(pa.BufferReader(content))
+            parquet = self._parquet = ParquetFile(pa.BufferReader(content))
             # pandas saves an unnamed index as a column.
-            self._own = [name for name in self._parquet.schema_arrow.names if not name.startswith("__index_level_")]
-        super().__init__(
-            column_names(self._own, wanted, file), self._read, self._parquet.metadata.num_rows, file=str(file)
-        )
+            own = self._own = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
 
-    def _read(self, position: int) -> Any:
-        with _reading_parquet(self.file):
-            return from_arrow(self._parquet.read([self._own[position]]).column(0))
+        def fetch(position: int) -> Any:
+            with _reading_parquet(file):
+                return from_arrow(parquet.read([own[position]]).column(0))
+
+        super().__init__(column_names(own, wanted, file), fetch, parquet.metadata.num_rows, file=str(file))
 
     def original(self, as_text: bool) -> pa.Table:
         with _reading_parquet(self.file):

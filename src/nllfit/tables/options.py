@@ -1,6 +1,7 @@
 """A file, and what its owner knows about it."""
 
 import gzip
+import mmap
 import os
 import sys
 import zlib
@@ -8,9 +9,11 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from nllfit.errors import InputError
+
+Content: TypeAlias = bytes | mmap.mmap
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,18 @@ class File:
     def missing_words(self) -> list[str]:
         return [self.missing] if isinstance(self.missing, str) else [str(word) for word in self.missing]
 
-    def read(self) -> bytes:
-        """The content, unpacked."""
+    def read(self) -> Content:
+        """The content, unpacked. A large file is mapped, which spares a copy."""
         try:
             path = Path(self.path).expanduser()
-            content = path.read_bytes() if self.path != "-" and path.is_file() else self._stream
-            return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+            if self.path == "-" or not path.is_file():
+                content: Content = self._stream
+            elif path.stat().st_size > 2**24:
+                with path.open("rb") as file:
+                    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            else:
+                content = path.read_bytes()
+            return gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
         except (OSError, EOFError, zlib.error, ValueError, RuntimeError) as error:
             raise InputError(f"Cannot read {self}: {getattr(error, 'strerror', None) or error}.") from None
 
