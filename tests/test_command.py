@@ -124,7 +124,7 @@ def test_text_stays_text_in_a_spreadsheet(run):
 )
 @pytest.mark.filterwarnings("ignore::nllfit.FitWarning")
 def test_predict_suits_every_shape_of_model(run, table, formula, options, columns):
-    fitted = nf.fit(formula, table, **options)
+    fitted = nf.fit(formula, table[:80], **options)
     fitted.save("model")
     table[:3].assign(x=[0.5, 1.5, -1.0]).to_csv("new.csv", index=False)
     found = pd.read_csv(io.StringIO(run("predict", "model", "new.csv")[1]))

@@ -23,7 +23,7 @@ SAVED = Path(__file__).parent / "saved" / "additive.nllfit"
         ("y ~ " + "abs(" * 101 + "x" + ")" * 101, "nests more than 100"),
         ("y ~ " + "*".join(f"I(x + {j})" for j in range(15)), "more than 20,000 terms"),
         ("y ~ C(x):C(z):C(amount)", "limit is 1,000,000"),
-        ("y ~ C(x):C(z)", "10,000"),
+        ("y ~ x; sigma ~ C(x):C(z)", "limit is 10,000"),
         ("y ~ s(x, k=1001)", "1,?000"),
         ("y ~ poly(x, 21)", "from 1 to 20"),
     ],
