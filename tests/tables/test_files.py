@@ -85,6 +85,7 @@ SAVED = {
     "cr": lambda t: text(t, lineterminator="\r"),
     "title": lambda t: "Wohnungsgrößen, rent and area\n\n" + text(t),
     "padded title": lambda t: "rent;;;;\nExported:;today;;;\n;;;;\n" + text(t, sep=";"),
+    "title with commas": lambda t: "Rent, area, city, built, lift, and so on\n" + text(t),
     "sep line": lambda t: "sep=;\n" + text(t, sep=";"),
     "empty rows": lambda t: text(t).replace("\n", "\n\n,,,,\n  \n", 3) + ",,,,\n , ,,,\n\n",
     "stray spaces": lambda t: text(t, sep=";").replace(";", " ; ").replace("\n", " \n"),
@@ -162,6 +163,7 @@ def days(*date):
         ("x,k\n03/04/2024,a\n", {"day_first": True}, [days(2024, 4, 3)]),
         ("x,k\n03/04/2024,a\n", {"day_first": False}, [days(2024, 3, 4)]),
         ('x,k\n"Mar 4, 2024 6:00 PM",a\n2024/3/5,a\n', {}, [days(2024, 3, 4) + 0.75, days(2024, 3, 5)]),
+        ("x,k\n9999-12-31,a\n", {}, [days(9999, 12, 31)]),
         ("X,x\n1,2\n", {}, [2]),
         ('k,x\n"two\nlines",1\n5" wide,2\n', {}, [1, 2]),
     ],
@@ -199,6 +201,7 @@ def test_values(save, content, options, expected):
         ("", "is empty"),
         (b"\x81\x8d\x00", "Save it as CSV in UTF-8"),
         (gzip.compress(b"y,x\n1,2\n")[:-9], "Cannot read"),
+        ("y,x\n1,2\n".encode("utf-16-le"), "Save it as CSV in UTF-8"),
         (b"PAR1 cut short", "as Parquet"),
         (b"PK\x03\x04 cut short", "as a workbook"),
     ],
@@ -230,6 +233,7 @@ def test_a_degree_sign_in_utf8(save):
         (["NA", "DE"], {"missing": ["NA"]}, ["DE"]),
         (["Yes", "No", "None"], {}, ["Yes", "No", "None"]),
         (["01234", "1234", "NA"], {}, ["01234", "1234"]),
+        (["01234", "12345", "A1234"], {}, ["01234", "12345", "A1234"]),
         (["1", "1.0", "2.5", "NA"], {}, [1, 2.5]),
         (["9007199254740993", "9007199254740992"], {}, [2**53 + 1, 2**53]),
         (["Aa", "AA"], {"keep_case": True}, ["Aa", "AA"]),
@@ -239,7 +243,9 @@ def test_a_degree_sign_in_utf8(save):
 )
 def test_levels(save, words, options, levels):
     path = save("k,y\n" + "".join(f"{word},1\n" for word in words))
-    assert open_table(nf.File(path, **options), ["k"]).labels("k").levels == levels
+    table = open_table(nf.File(path, **options), ["k"])
+    assert table.labels("k").levels == levels
+    assert table.is_factor("k") == (isinstance(levels[0], str) and "/" not in words[0])
 
 
 @pytest.mark.parametrize(

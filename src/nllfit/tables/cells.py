@@ -68,7 +68,8 @@ class Cells:
         if self.plain is not None:
             return False
         if self._kind == "numbers":
-            return bool(matches(self._words, _CODE).any() and self._all(r"\d+"))
+            are_whole = matches(self._words, r"\d+") == matches(self._words, notation.LIKE_NUMBER)
+            return bool(matches(self._words, _CODE).any() and (are_whole | self._absent).all())
         return self._kind == "words" or (self._kind == "answers" and (~self._absent).sum() <= 2)
 
     def numbers(self) -> NDArray[np.float64]:

@@ -17,6 +17,7 @@ Numbers: TypeAlias = Any
 
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 _CODE = re.compile(r"\s*[+-]?\d+\s*")
+_EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # In nanoseconds, 9999-12-31 would overflow.
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,8 @@ def to_numbers(column: Any) -> NDArray[np.float64] | None:
     kind = column.dtype.kind
     if kind in "mM":
         series = pd.Series(column)
-        elapsed = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC") if kind == "M" else series
-        return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+        elapsed = pd.to_datetime(series, utc=True) - _EPOCH if kind == "M" else series
+        return (elapsed / np.timedelta64(1, "D")).to_numpy(dtype=float, na_value=np.nan)
     if kind not in "biuf":
         return None
     if isinstance(column.dtype, np.dtype):

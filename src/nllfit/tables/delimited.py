@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -37,7 +37,7 @@ class Delimited:
     encoding: str
     separator: str
     header: Row
-    likeness: tuple[int, int, int]
+    likeness: tuple[int, ...]
 
     @staticmethod
     def open(name: str, content: Content, wanted: Collection[str], separators: str = _SEPARATORS) -> "Delimited":
@@ -50,13 +50,15 @@ class Delimited:
         if start is None:
             raise InputError(f"{name} is not a table in UTF-8, UTF-16 or Windows text. Save it as CSV in UTF-8.")
         lines, folded = list(islice(io.StringIO(str(start)[: 2**21], newline=""), 200)), set(map(fold, wanted))
-        candidates = (
-            Delimited(name, content, start.encoding, separator, row, likeness(row.cells, folded))
-            for separator in separators
-            for row in islice(_rows(lines, separator), _START_ROWS)
-            if any(map(str.strip, row.cells)) and not row.cells[0].startswith("sep=")
-        )
-        empty = Delimited(name, content, start.encoding, ",", Row([], 0, 0), (0, 0, 0))
+        candidates = []
+        for separator in separators:
+            rows = [row for row in islice(_rows(lines, separator), _START_ROWS) if any(map(str.strip, row.cells))]
+            candidates += [
+                Delimited(name, content, start.encoding, separator, row, likeness(row.cells, below.cells, folded))
+                for row, below in pairwise(rows + rows[-1:])
+                if not row.cells[0].startswith("sep=")
+            ]
+        empty = Delimited(name, content, start.encoding, ",", Row([], 0, 0), (0,))
         return max(candidates, key=lambda candidate: candidate.likeness, default=empty)
 
     def rows(self, strict: bool = False) -> Iterator[Row]:
@@ -76,6 +78,8 @@ class Delimited:
         header, first = self.header.cells, next(self.rows(), None)
         if not header:
             raise InputError(f"{self.name} is empty. It needs a header, and rows below that.")
+        if "\0" in "".join(header):
+            raise InputError(f"{self.name} is not plain text. Save it as CSV in UTF-8.")
         if first is None:
             self._check_rows(len(header))
             return pa.Table.from_arrays([pa.array([], pa.string())] * len(header), header)
@@ -128,7 +132,9 @@ class Delimited:
                         f"A value that holds {self.separator!r} needs quotes round it."
                     )
         except csv.Error as line:
-            raise InputError(f"Line {line} of {self.name} has a quote that is not closed. Correct that line.") from None
+            raise InputError(
+                f"Line {line} of {self.name} has a quote that is not closed, or a huge value. Correct that line."
+            ) from None
 
 
 def _rows(lines: Iterable[str], separator: str, above: int = 0, strict: bool = False) -> Iterator[Row]:

@@ -18,9 +18,10 @@ def fold(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
 
 
-def likeness(cells: Sequence[str], folded: set[str]) -> tuple[int, int, int]:
-    """How much a row looks like the header: by the wanted names in it, or failing those by its words."""
-    return len(folded.intersection(map(fold, cells))), sum(bool(_WORD.match(cell)) for cell in cells), len(cells)
+def likeness(cells: Sequence[str], below: Sequence[str], folded: set[str]) -> tuple[int, ...]:
+    """How much a row looks like the header: by the wanted names in it, then by fitting the next row, then by words."""
+    words = sum(bool(_WORD.match(cell)) for cell in cells)
+    return len(folded.intersection(map(fold, cells))), len(cells) == len(below) > 1, words, len(cells)
 
 
 def column_names(header: Sequence[str], wanted: Collection[str], file: object) -> list[str]:
