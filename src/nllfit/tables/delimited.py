@@ -14,7 +14,7 @@ import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from nllfit.errors import InputError
-from nllfit.tables.header import fold, likeness
+from nllfit.tables.header import fits, fold, likeness
 from nllfit.tables.options import Content
 
 # With one column any separator fits. The first wins, and it leaves a decimal comma whole.
@@ -83,8 +83,7 @@ class Delimited:
         if first is None:
             self._check_rows(len(header))
             return pa.Table.from_arrays([pa.array([], pa.string())] * len(header), header)
-        # Some programs end the rows with a separator but not the header, or the other way round.
-        if not any(map(str.strip, [*first.cells[len(header) :], *header[len(first.cells) :]])):
+        if fits(header, first.cells):
             header = [*header, *[""] * len(first.cells)][: len(first.cells)]
         is_quoted = self.content.find(b'"') >= 0
         try:

@@ -18,10 +18,15 @@ def fold(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
 
 
+def fits(cells: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two rows are of one width, but for separators at the end, which some programs put on only one."""
+    return not any(map(str.strip, [*cells[len(other) :], *other[len(cells) :]]))
+
+
 def likeness(cells: Sequence[str], below: Sequence[str], folded: set[str]) -> tuple[int, ...]:
     """How much a row looks like the header: by the wanted names in it, then by fitting the next row, then by words."""
     words = sum(bool(_WORD.match(cell)) for cell in cells)
-    return len(folded.intersection(map(fold, cells))), len(cells) == len(below) > 1, words, len(cells)
+    return len(folded.intersection(map(fold, cells))), len(cells) > 1 and fits(cells, below), words, len(cells)
 
 
 def column_names(header: Sequence[str], wanted: Collection[str], file: object) -> list[str]:
