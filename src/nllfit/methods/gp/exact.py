@@ -15,6 +15,7 @@ from nllfit.parallel import map_threads
 from nllfit.progress import report
 
 MOST_ROWS = 3000
+_SCOUTING_ROWS = 1000
 
 
 class _Posterior(NamedTuple):
@@ -86,20 +87,25 @@ class ExactEvidence:
         return _Posterior(value if np.isfinite(value) else np.inf, gradient, mean, noise, leverages)
 
 
-def fit_exactly(covariances: list[Covariance], data: Data) -> Solution:
+def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solution:
     covariance, learns_sigma = covariances[0], covariances[1].inputs.intercept
     evidence = ExactEvidence(covariance, data)
     spread = moments(evidence.y + evidence.origin, evidence.weights)[1]
     size = max(spread, np.sqrt(np.average(evidence.y**2, weights=evidence.weights)))
     log_sigma = np.log(0.3 * spread) - np.average(np.log(evidence.variances), weights=evidence.weights) / 2
-    noise = [search.constant_range(log_sigma, evidence.weights.sum())] * learns_sigma
+    # Twice the rows cost eight times as much, so on many rows a sample finds the way.
+    scouts = (
+        evidence if len(data) < 1.5 * _SCOUTING_ROWS else ExactEvidence(covariance, data.sample(_SCOUTING_ROWS, seed))
+    )
+    noise = [search.constant_range(log_sigma, scouts.weights.sum())] * learns_sigma
     starts = [
         search.kernel_ranges(covariance, evidence.x, evidence.y, size, 1e4 * size, start) + noise
-        for start in search.starts(covariance, len(data))
+        for start in search.starts(covariance, len(scouts.y))
     ]
-    tried = [search.explore(evidence, ranges, 8) for ranges in starts]
+    tried = [search.explore(scouts, ranges, 8 if len(starts) > 1 else 30) for ranges in starts]
     best = search.most_promising(tried)
-    found = search.converge(evidence, search.space_of(starts[best]), tried[best])
+    near = tried[best] if scouts is evidence else search.reopened(tried[best], covariance, len(data) / len(scouts.y))
+    found = search.converge(evidence, search.space_of(starts[best]), near)
     posterior, (own, learned) = evidence.posterior(found.x), np.split(found.x, [len(covariance)])
     runaway = learns_sigma and search.heading(evidence, found, len(covariance), noise[0])
 
@@ -114,7 +120,7 @@ def fit_exactly(covariances: list[Covariance], data: Data) -> Solution:
         ProcessPredictor([process, constant], [0, 1], coefficients, root),
         log_evidence=-posterior.value,
         edf=posterior.leverages.sum() + learns_sigma,
-        history=tried[best].history + found.history[1:],
+        history=near.history[:-1] + found.history,
         runaways={1: runaway} if runaway else {},
         note="Inference is exact. The model holds the training inputs.",
     )

@@ -43,14 +43,14 @@ def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit
         )
     problem.warnings += [_runaway(family, solution.predictor, a, sign) for a, sign in solution.runaways.items()]
     rows = list(_hyperparameters(family, solution.predictor))
-    parameters, terms, values = ([row[j] for row in rows] for j in range(3))
+    table = Estimates([row[0] for row in rows], [row[1] for row in rows], {"estimate": np.array([r[2] for r in rows])})
     return Fit(
         solution.predictor,
         "boundary" if solution.runaways else "converged",
         loglik=_loglik(family, solution.predictor, data),
         edf=float(solution.edf),
         log_evidence=float(solution.log_evidence),
-        tables={"hyperparameters": Estimates(parameters, terms, {"estimate": np.array(values)})},
+        tables={"hyperparameters": table},
         values={name if term == "constant" else f"{name}.{term}": np.array(value) for name, term, value in rows},
         history=[float(value) for value in solution.history],
         notes=[solution.note] * bool(solution.note),
@@ -61,7 +61,7 @@ def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing
     observed = data.observed
     is_plain = problem.outcome.stated == Normal() and not (observed.censored or observed.truncated or covariances[1])
     if is_plain and len(data) <= (inducing or exact.MOST_ROWS):
-        return exact.fit_exactly(covariances, data)
+        return exact.fit_exactly(covariances, data, problem.seed)
     from nllfit.methods.gp.inducing import fit_on_points  # Only this path needs JAX.
 
     with one_blas_thread():

@@ -80,7 +80,7 @@ class LaplaceEvidence:
 
 def _tolerance(data: Data) -> float:
     """On many rows steps are costly, and a gain in evidence that is this small for each row changes no prediction."""
-    return search.TOLERANCE if len(data) <= _SCOUTING_ROWS else 1e-5 * len(data)
+    return 10 * search.TOLERANCE if len(data) <= _SCOUTING_ROWS else 1e-5 * len(data)
 
 
 def _split(processes: list[Process], logs: Array) -> list[Array]:
@@ -109,23 +109,26 @@ class _Fitter:
 
     def fit(self) -> Solution:
         scouts, covariance = self.data.sample(_SCOUTING_ROWS, self.seed), self.blank[0].covariance
-        starts, tried, evidences = search.starts(covariance, min(len(scouts), _SCOUTING_POINTS)), [], []
+        starts, tried, evidences = search.starts(covariance, min(len(scouts), _LEARNING_POINTS)), [], []
+        # Short lengthscales only show their worth on many points.
+        points = _LEARNING_POINTS if len(starts) > 2 else _SCOUTING_POINTS
         for start in starts:
             ranges = self.ranges(start, scouts)
-            processes = self.with_points(np.array([r.start for r in ranges]), None, _SCOUTING_POINTS)
+            processes = self.with_points(np.array([r.start for r in ranges]), None, points)
             evidences.append(LaplaceEvidence(self.setting, processes, scouts))
-            tried.append(search.explore(evidences[-1], ranges, 8 if len(covariance) < 4 else 30))
+            tried.append(search.explore(evidences[-1], ranges, 8 if len(starts) > 1 else 30))
         best = search.most_promising(tried)
         start, found, evidence, history = starts[best], tried[best], evidences[best], []
+        if len(scouts) < len(self.data) or len(evidence.processes[0].points) == self.limit(0, points) < len(scouts):
+            found = search.reopened(found, covariance, min(len(self.data) / len(scouts), 4))
         for _ in range(6):
             processes = self.with_points(found.x, evidence, _LEARNING_POINTS)
             counts = np.array([len(process.points) for process in processes])
             is_full = counts == [self.limit(index, _LEARNING_POINTS) for index in range(len(counts))]
             width = max(self.setting.parameters.count(0) * counts[0], 100)
             rows = self.data.sample(max(_LEARNING_NUMBERS // width, _SCOUTING_ROWS), self.seed)
-            found = replace(found, curvature=np.sqrt(len(rows) / len(evidence.data)) * found.curvature)
             ranges, evidence = self.ranges(start, rows), LaplaceEvidence(self.setting, processes, rows, evidence)
-            tolerance = _tolerance(rows) * (10 if is_full[0] else 1)
+            tolerance = _tolerance(rows)
             found = search.converge(evidence, search.space_of(ranges), found, tolerance)
             history = found.history
             assert evidence.best
@@ -136,7 +139,8 @@ class _Fitter:
         for h, value, limits in zip(covariance.hyperparameters, found.x, ranges, strict=False):
             if h.role == "amplitude" and limits.lower < limits.upper <= value:
                 runaways[0] = 1.0
-        final = self.with_points(found.x, evidence, max(min(_FINAL_POINTS, _FINAL_NUMBERS // len(self.data)), 50))
+        usual = max(min(_FINAL_POINTS, _FINAL_NUMBERS // len(self.data)), 50)
+        final = self.with_points(found.x, evidence, self.most or usual)
         approximation, mode = LaplaceEvidence(self.setting, final, self.data, evidence).solve(found.x, True)
         if not np.isfinite(mode.value):
             raise ConvergenceError("The fit found no optimum. Try the default links, fewer inputs, or another family.")
@@ -161,10 +165,8 @@ class _Fitter:
 
     def limit(self, index: int, usual: int) -> int:
         """The most points for one process. The columns of a wide parameter share its allowance."""
-        width = self.setting.parameters.count(index)
-        if index == 0 and self.most:
-            return min(self.most, usual) if usual == _SCOUTING_POINTS else self.most
-        return max(min(usual, self.most or usual, _OTHER_POINTS if index else usual) * 2 // max(width, 2), 1)
+        count = min(usual, self.most or usual, _OTHER_POINTS if index else usual)
+        return max(2 * count // max(self.setting.parameters.count(index), 2), 1)
 
     def with_points(self, logs: Array, earlier: LaplaceEvidence | None, usual: int) -> list[Process]:
         """Processes with enough points to lose next to no evidence, judging by the information in an earlier fit."""

@@ -13,11 +13,12 @@ from nllfit.methods.gp.descent import Descent, Function, Space, descend
 from nllfit.methods.gp.kernels import Linear, Periodic, Stationary
 from nllfit.methods.gp.predictor import ProcessPredictor, strips
 
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 """In log evidence."""
 LEEWAY = 10.0
 """How far a spread or shape may move from its start on the link scale: a factor of 22,000."""
 _CLEAR_WIN = 3.0
+_CURVATURE = 10.0
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def kernel_ranges(
             start = np.log(amplitude / np.sqrt(len(kinds)))
             if any(isinstance(kernel, Linear) for kernel, _ in kinds[h.term]):  # Its lengthscales set its size.
                 return Range(start, start, start, 1.0)
-            return Range(start, start - LEEWAY, np.log(most_amplitude), 10.0)
+            return Range(start, start - LEEWAY, np.log(most_amplitude), _CURVATURE)
         if isinstance(h.kernel, Periodic) and h.role == "period":
             if h.kernel.period:
                 fixed = np.log(h.kernel.period / covariance.inputs.spreads[h.column])
@@ -123,7 +124,7 @@ def kernel_ranges(
         earlier = kinds[: h.term].count(kinds[h.term])
         if isinstance(h.kernel, Stationary) and (earlier or kinds.count(kinds[h.term]) == 1):
             start -= np.log(origin.shortening * 4**earlier)
-        return Range(start, np.log(1e-4), np.log(1e6), 10.0)
+        return Range(start, np.log(1e-4), np.log(1e6), _CURVATURE)
 
     return [range_of(h) for h in covariance.hyperparameters]
 
@@ -141,7 +142,21 @@ def _strongest_period(x: Array, y: Array) -> float:
 def explore(function: Function, ranges: list[Range], steps: int) -> Descent:
     """A few steps from the ranges' start."""
     space = space_of(ranges)
-    return descend(function, space, np.array([r.start for r in ranges]), space.curvature, 30 * TOLERANCE, steps)
+    return descend(function, space, np.array([r.start for r in ranges]), space.curvature, 300 * TOLERANCE, steps)
+
+
+def reopened(near: Descent, covariance: Covariance, growth: float) -> Descent:
+    """A start for a search of `growth` times the rows, or of more inducing points, from where a smaller one ended.
+
+    That one may have written off a weak input. Its lengthscale is brought back to where the evidence has a slope.
+    """
+    x, curvature = near.x.copy(), np.sqrt(growth) * near.curvature
+    places = [j for j, h in enumerate(covariance.hyperparameters) if isinstance(h.kernel, Stationary)]
+    longest = max(x[places].min(initial=np.inf), 0) + np.log(10)
+    for j in places:
+        if x[j] > longest:
+            x[j], curvature[j], curvature[:, j], curvature[j, j] = longest, 0, 0, _CURVATURE
+    return Descent(x, curvature, [])
 
 
 def converge(function: Function, space: Space, near: Descent, tolerance: float = TOLERANCE) -> Descent:
