@@ -99,13 +99,13 @@ def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solutio
     )
     noise = [search.constant_range(log_sigma, scouts.weights.sum())] * learns_sigma
     starts = [
-        search.kernel_ranges(covariance, evidence.x, evidence.y, size, 1e4 * size, start) + noise
+        search.kernel_ranges(covariance, evidence.x, evidence.y, size, search.MOST_AMPLITUDE * size, start) + noise
         for start in search.starts(covariance, len(scouts.y))
     ]
-    tried = [search.explore(scouts, ranges, 8 if len(starts) > 1 else 30) for ranges in starts]
+    tried = [search.explore(scouts, ranges, len(starts)) for ranges in starts]
     best = search.most_promising(tried)
     near = tried[best] if scouts is evidence else search.reopened(tried[best], covariance, len(data) / len(scouts.y))
-    found = search.converge(evidence, search.space_of(starts[best]), near)
+    found = search.converge(evidence, starts[best], near)
     posterior, (own, learned) = evidence.posterior(found.x), np.split(found.x, [len(covariance)])
     runaway = learns_sigma and search.heading(evidence, found, len(covariance), noise[0])
 

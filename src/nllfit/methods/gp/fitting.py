@@ -53,7 +53,7 @@ def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit
         tables={"hyperparameters": table},
         values={name if term == "constant" else f"{name}.{term}": np.array(value) for name, term, value in rows},
         history=[float(value) for value in solution.history],
-        notes=[solution.note] * bool(solution.note),
+        notes=[solution.note],
     )
 
 
@@ -62,10 +62,10 @@ def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing
     is_plain = problem.outcome.stated == Normal() and not (observed.censored or observed.truncated or covariances[1])
     if is_plain and len(data) <= (inducing or exact.MOST_ROWS):
         return exact.fit_exactly(covariances, data, problem.seed)
-    from nllfit.methods.gp.inducing import fit_on_points  # Only this path needs JAX.
+    from nllfit.methods.gp.inducing import InducingFit  # Only this path needs JAX.
 
     with one_blas_thread():
-        return fit_on_points(problem.family, covariances, data, inducing, problem.seed)
+        return InducingFit(problem.family, covariances, data, inducing, problem.seed).solve()
 
 
 def _without_repeats(data: Data) -> Data | None:

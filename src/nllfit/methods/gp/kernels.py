@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -44,9 +44,10 @@ class Kernel:
 
 
 class Basic(Kernel):
-    """A kernel on the inputs that it names, or on all of them. Defining a subclass makes its `name` usable in text."""
+    """A kernel on the inputs that it names, or on all of them. Defining a subclass makes its name usable in text."""
 
     name: ClassVar[str]
+    """By default the class's, in lower case."""
     roles: ClassVar[tuple[str, ...]] = ("lengthscale",)
     """The hyperparameters that each input has."""
 
@@ -56,11 +57,13 @@ class Basic(Kernel):
         self.inputs = inputs
         super().__init__([(self,)])
 
-    def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            if KERNELS.get(cls.name, cls).__module__ == __name__ != cls.__module__:
-                raise InputError(f"There is already a kernel named {cls.name!r}. Give yours another name.")
-            KERNELS[cls.name] = cls
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        if abstract:
+            return
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+        if cls.__module__ != __name__ and KERNELS.get(cls.name, cls).__module__ == __name__:
+            raise InputError(f"There is already a kernel named {cls.name!r}. Give yours another name.")
+        KERNELS[cls.name] = cls
 
     def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
         """For each row of a with each row of b. `scales` and the gradient have a line for each role."""
@@ -70,15 +73,23 @@ class Basic(Kernel):
         """For each row of a with itself."""
         return np.ones(len(a)), lambda weights: np.zeros(np.shape(scales))
 
-    def options(self) -> dict[str, float]:
-        return {}
+    def options(self) -> dict[str, Any]:
+        """The arguments, other than inputs, that make this kernel again. Each is an attribute of the same name."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("inputs", "terms") and value is not None
+        }
 
     def __repr__(self) -> str:
         return write_call(self.name, *map(repr, self.inputs), **self.options())
 
 
-class Stationary(Basic):
-    """A function of the distance r, measured in lengthscales. A subclass needs a `name` and `correlation`."""
+class Stationary(Basic, abstract=True):
+    """A function of the distance r, measured in lengthscales. A subclass needs only `correlation`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "correlation" in vars(cls) and "decay" not in vars(cls):
+            cls.decay = Stationary.decay  # type: ignore[method-assign]
 
     def correlation(self, r: Array) -> Array:
         """1 where r is 0."""
@@ -105,8 +116,6 @@ class Stationary(Basic):
 class RBF(Stationary):
     """exp(-r² / 2): functions that are smooth to every order."""
 
-    name = "rbf"
-
     def correlation(self, r: Array) -> Array:
         return np.exp(-0.5 * r**2)
 
@@ -116,8 +125,6 @@ class RBF(Stationary):
 
 class Matern32(Stationary):
     """(1 + √3 r) exp(-√3 r): functions with one derivative."""
-
-    name = "matern32"
 
     def correlation(self, r: Array) -> Array:
         return (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r)
@@ -129,8 +136,6 @@ class Matern32(Stationary):
 class Matern52(Stationary):
     """(1 + √5 r + 5 r² / 3) exp(-√5 r): functions with two derivatives."""
 
-    name = "matern52"
-
     def correlation(self, r: Array) -> Array:
         return (1 + r * (5**0.5 + 5 / 3 * r)) * np.exp(-(5**0.5) * r)
 
@@ -141,7 +146,6 @@ class Matern52(Stationary):
 class Periodic(Basic):
     """exp(-2 sin²(π d / period) / smoothness²) for a difference d. The period is learned unless it is given."""
 
-    name = "periodic"
     roles = ("smoothness", "period")
 
     def __init__(self, *inputs: str, period: float | None = None) -> None:
@@ -150,9 +154,6 @@ class Periodic(Basic):
             raise InputError(f"A period is a number above 0, not {period!r}.")
         super().__init__(*inputs)
         self.period = period and float(period)
-
-    def options(self) -> dict[str, float]:
-        return {"period": self.period} if self.period else {}
 
     def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
         # On the circle that each input winds around, this is the RBF kernel.
@@ -171,8 +172,6 @@ class Periodic(Basic):
 
 class Linear(Basic):
     """Straight lines through the inputs' means, each with a slope of about amplitude / lengthscale."""
-
-    name = "linear"
 
     def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
         a, b = a / scales[0], b / scales[0]

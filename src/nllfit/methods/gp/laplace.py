@@ -103,7 +103,7 @@ class Approximation:
     def _block(self, data: Data) -> _Block:
         built = [p.build(x, offset) for p, x, offset in zip(self.processes, data.inputs, data.offsets, strict=True)]
         matrices, remainders = zip(*built, strict=True)
-        return _Block(self.setting.family, list(matrices), data.observed, None, data.inputs, remainders)
+        return _Block(self.setting.family, list(matrices), data.observed, inputs=data.inputs, remainders=remainders)
 
     def settle(self, starts: list[Array], movable: Array, tolerance: float) -> Mode:
         """The best values for the location's coefficients and the `movable` others, from the best of these starts."""

@@ -25,7 +25,7 @@ from nllfit.parallel import map_threads
 CHUNK = 1024
 
 
-@dataclass
+@dataclass(frozen=True)
 class Process:
     """One parameter's function: an intercept, features times coefficients, and a remainder that no row has seen.
 
@@ -42,7 +42,11 @@ class Process:
     """The variance of the noise at each point. Inducing points have none."""
 
     def __post_init__(self) -> None:
-        self.covariance = Covariance(get_kernel(self.kernel), self.inputs)
+        _ = self.covariance  # A file whose kernel is unknown is refused as it opens.
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        return Covariance(get_kernel(self.kernel), self.inputs)
 
     @property
     def width(self) -> int:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
 from nllfit.formula.frame import read_frame
 from nllfit.methods.applying import open_inputs
 from nllfit.methods.base import Record
-from nllfit.methods.gp.covariance import JITTER, cholesky
 from nllfit.methods.gp.predictor import ProcessPredictor
 
 MOST_ROWS = 10_000
@@ -32,18 +32,20 @@ def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None
     if frame.n_rows > MOST_ROWS:
         raise InputError(f"Joint draws are limited to {MOST_ROWS:,} rows, and there are {frame.n_rows:,}. Use fewer.")
 
+    if not frame.n_rows:
+        return np.full((n, frame.table.n_rows), np.nan)
+
     (index, column), rng = places[of], np.random.default_rng(seed)
     process, parameter = predictor.processes[index], family.parameters[index]
     x, offset = process.inputs.read(frame)
     matrix, features = process.build(x, offset)[0], process.features(x)
-    remainder = process.covariance.between(process.logs, x, x)[0]
-    # Rounding is on the scale of the prior, which may be far above what remains.
-    remainder[np.diag_indices(len(x))] *= 1 + JITTER
-    remainder -= features @ features.T
-    factor = cholesky(remainder)
+    remainder = process.covariance.between(process.logs, x, x)[0] - features @ features.T
+    # Close rows leave it singular, which only a pivoted factorisation takes in its stride.
+    packed, order, rank, _ = lapack.dpstrf(remainder.T, lower=True, overwrite_a=True)
+    factor = np.tril(packed[:, :rank])[np.argsort(order)]
     coefficients = predictor.coefficients[:, None] + predictor.root @ rng.standard_normal((predictor.root.shape[1], n))
     raw = [
-        offset[:, None] + matrix.times(coefficients[at]) + factor @ rng.standard_normal((len(x), n))
+        offset[:, None] + matrix.times(coefficients[at]) + factor @ rng.standard_normal((rank, n))
         for owner, at in zip(predictor.parameters, predictor.layout.places, strict=True)
         if owner == index
     ]

@@ -17,6 +17,8 @@ TOLERANCE = 1e-4
 """In log evidence."""
 LEEWAY = 10.0
 """How far a spread or shape may move from its start on the link scale: a factor of 22,000."""
+MOST_AMPLITUDE = 1e4
+"""In spreads of y. The evidence for a near polynomial can grow with amplitude and lengthscale together."""
 _CLEAR_WIN = 3.0
 _CURVATURE = 10.0
 
@@ -139,10 +141,10 @@ def _strongest_period(x: Array, y: Array) -> float:
     return 1 / frequencies[np.concatenate(power).argmax()]
 
 
-def explore(function: Function, ranges: list[Range], steps: int) -> Descent:
-    """A few steps from the ranges' start."""
-    space = space_of(ranges)
-    return descend(function, space, np.array([r.start for r in ranges]), space.curvature, 300 * TOLERANCE, steps)
+def explore(function: Function, ranges: list[Range], rivals: int) -> Descent:
+    """Some steps from the ranges' start: only enough to compare it, if it is one of several."""
+    space, start = space_of(ranges), np.array([r.start for r in ranges])
+    return descend(function, space, start, space.curvature, 300 * TOLERANCE, 8 if rivals > 1 else 30)
 
 
 def reopened(near: Descent, covariance: Covariance, growth: float) -> Descent:
@@ -159,8 +161,8 @@ def reopened(near: Descent, covariance: Covariance, growth: float) -> Descent:
     return Descent(x, curvature, [])
 
 
-def converge(function: Function, space: Space, near: Descent, tolerance: float = TOLERANCE) -> Descent:
-    found = descend(function, space, near.x, near.curvature, tolerance, most_steps=300 + 5 * len(near.x))
+def converge(function: Function, ranges: list[Range], near: Descent, tolerance: float = TOLERANCE) -> Descent:
+    found = descend(function, space_of(ranges), near.x, near.curvature, tolerance, most_steps=300 + 5 * len(near.x))
     if not found.settled:
         raise ConvergenceError(
             "The Gaussian process's hyperparameters did not settle. Try fewer inputs, a simpler kernel, the default "
