@@ -86,8 +86,11 @@ def test_a_fit_and_its_file_agree_with_the_built_in_family(rows, tmp_path):
     assert ours.loglik == pytest.approx(builtin.loglik, abs=1e-7)
     assert_allclose(ours.coefficients, builtin.coefficients, rtol=1e-5, atol=1e-12)
     ours.save(tmp_path / "model")
-    for wrong in (None, GUMBEL):
-        with pytest.raises(nf.InputError, match=r"custom\(normal\).*family=your_family"):
+    impostor = nf.CustomFamily(
+        "normal", lambda y, mu, sigma: -abs(y - mu) / sigma - jnp.log(2 * sigma), {"mu": "identity", "sigma": "log"}
+    )
+    for wrong, message in ((None, "family=your_family"), (GUMBEL, "not the same"), (impostor, "not the same")):
+        with pytest.raises(nf.InputError, match=rf"custom\(normal\).*{message}"):
             nf.load(tmp_path / "model", family=wrong)
     again = nf.load(tmp_path / "model", family=NORMAL)
     assert_allclose(again.interval({"x": [0, 2]}), builtin.interval({"x": [0, 2]}), atol=0.1)  # Averaged by nodes.

@@ -109,6 +109,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"tuple": [_encode(item, arrays) for item in value]}
         case dict():
             return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+        case Family() if re.match(r"(\w+\()*custom\(", repr(value)):
+            return {"own_family": [repr(value), _encode(_probe(value), arrays)]}
         case Family():
             return {"family": repr(value)}
     kind = STORED[type(value).__name__]
@@ -137,17 +139,27 @@ class _Decoder:
             case "tuple":
                 return tuple(self.decode(content))
             case "family":
-                return self.family(content)
+                return get_family(content)
+            case "own_family":
+                return self.recognised(*self.decode(content))
         fields = {key: self.decode(item) for key, item in content.items()}
         return fields if kind == "dict" else STORED[kind](**fields)
 
-    def family(self, spelling: str) -> Family:
-        if not re.match(r"(\w+\()*custom\(", spelling):
-            return get_family(spelling)
-        if self.own_family is None or repr(self.own_family) != spelling:
-            given = "" if self.own_family is None else f", not {self.own_family}"
+    def recognised(self, spelling: str, probe: np.ndarray) -> Family:
+        family = self.own_family
+        if not isinstance(family, Family):
             raise InputError(
-                f"This model has a family of your own, {spelling}{given}, and a model file holds no code. "
+                f"This model has a family of your own, {spelling}, and a model file holds no code. "
                 "Open it in Python with nllfit.load(path, family=your_family)."
             )
-        return self.own_family
+        if repr(family) != spelling or not np.allclose(_probe(family), probe, rtol=1e-6, equal_nan=True):
+            raise InputError(f"This model was fitted with {spelling}, and the {family} given is not the same family.")
+        return family
+
+
+def _probe(family: Family) -> np.ndarray:
+    """A few log densities, by which to recognise a family of the user's own."""
+    steps, raw = np.array([0.0, 1.0, 2.0]), np.linspace(0.3, 0.9, len(family.labels))
+    y = steps if family.support.discrete else family.support.from_real(steps - 0.7)[0]
+    with np.errstate(all="ignore"):
+        return np.asarray(family.logpdf(y, **family.linked(np.tile(raw, (3, 1)))))

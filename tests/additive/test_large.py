@@ -24,14 +24,17 @@ def large():
     data = pd.DataFrame({"x": np.sort(rng.normal(size=ROWS)), "u": rng.uniform(size=ROWS)})
     data["g"], data["site"] = rng.choice(list("abcdef"), ROWS), rng.integers(0, 150, ROWS)
     data.loc[ROWS - 3 :, "g"] = "rare"
+    data["shift"] = rng.choice(["early", "late", "night"], ROWS)
     eta = 0.3 * data.x + np.sin(5 * data.u) / 2 + rng.normal(0, 0.3, 150)[data.site]
     return data.assign(y=rng.normal(eta, np.exp(data.u)), count=rng.poisson(np.exp(eta)), w=rng.integers(1, 3, ROWS))
 
 
 def assert_same_fit(first, second, rows):
-    assert first.loglik == pytest.approx(second.loglik, abs=1e-4 if first.log_evidence is None else 0.05)
+    is_penalised = first.log_evidence is not None  # Penalties are chosen less exactly than coefficients are.
+    slack = 0.02 if is_penalised else 1e-3
+    assert first.loglik == pytest.approx(second.loglik, abs=0.05 if is_penalised else 1e-4)
     ours, theirs = first.coefficients, second.coefficients
-    assert_allclose((ours["estimate"] - theirs["estimate"]) / theirs["std_error"], 0 * theirs["estimate"], atol=5e-3)
+    assert_allclose((ours["estimate"] - theirs["estimate"]) / theirs["std_error"], 0 * theirs["estimate"], atol=slack)
     assert_allclose(ours["std_error"], theirs["std_error"], rtol=5e-3)
     assert_allclose(first.interval(rows, of="mean"), second.interval(rows, of="mean"), rtol=2e-3, atol=2e-3)
 
@@ -62,7 +65,7 @@ def test_a_matrix_in_any_form_reaches_the_exact_optimum(form):
     [
         ("count ~ x * g + C(site)", {"family": "poisson", "weights": "w"}),
         ("y ~ x + g + s(u) + re(site); sigma ~ g + s(u)", {}),
-        ("y ~ te(x, u, k=4) + s(u, k=6, by=w) + g", {"method": "additive(cluster=site)"}),
+        ("y ~ te(x, u, k=4) + s(u, k=6, by=w) + s(x, k=4, by=shift) + g", {"method": "additive(cluster=site)"}),
         ("y ~ x + C(site); sigma ~ C(w)", {"method": "additive(errors=robust)"}),
     ],
 )

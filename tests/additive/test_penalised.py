@@ -182,3 +182,8 @@ def test_a_prior_on_an_intercept_holds_a_scale_back():
     model = nf.fit("y ~ x", data, method=nf.Additive(prior_sd={("sigma", "Intercept"): 1}))
     assert model.status == "converged"
     assert model.coefficients.loc[("sigma", "Intercept"), "estimate"] == pytest.approx(-5)
+
+
+def test_a_level_for_every_row_is_queried(table):
+    with pytest.warns(nf.FitWarning, match=r"re\(row\) has one row for each level"):
+        nf.fit("y ~ x + re(row)", table.assign(row=table.index))

@@ -233,7 +233,7 @@ def test_mixture_components_come_in_order_and_do_not_collapse_onto_ties():
     for seed in (0, 1):
         params = nf.fit("y ~ 1", {"y": y}, family="mixture(normal, 3)", seed=seed).predict({"y": [0]}).params
         assert_allclose([params[name][0] for name in params], [[0, 3, 8], [0.5, 0.3, 1], [0.6, 0.1, 0.3]], atol=0.12)
-    with pytest.warns(nf.FitWarning, match="limit|vanished"):
+    with pytest.warns(nf.FitWarning, match=r"limit|vanished"):
         tied = nf.fit("y ~ 1", {"y": np.round(rng.normal(5, 0.8, 1000))}, family="mixture(normal, 3)")
     assert tied.predict({"y": [0]}).params["sigma"].min() > 0.3
 
@@ -245,3 +245,21 @@ def test_an_ordinals_cuts_stand_in_for_the_intercept(table):
     assert model.edf == plain.edf == 6
     assert_allclose(model.coefficients.iloc[:3], plain.coefficients.iloc[:3], rtol=1e-5)
     assert_allclose(model.predict(moved).probabilities, plain.predict(table).probabilities, rtol=1e-6)
+
+
+def test_a_parameter_may_have_no_columns(table):
+    model = nf.fit("y ~ 0; sigma ~ 0 + g", table)
+    assert_allclose(np.exp(2 * model.coefficients["estimate"]), (table.y**2).groupby(table.g).mean())
+
+
+def test_separated_ordered_classes():
+    x = np.random.default_rng(0).uniform(-1, 1, 1000)
+    with pytest.warns(nf.FitWarning, match=r"separation|limit"):
+        model = nf.fit("y ~ x", {"x": x, "y": np.digitize(x, [-0.2, 0.2, 0.5])}, family="ordinal")
+    assert_allclose(model.predict({"x": [-0.5, 0, 0.3, 0.9]}).probabilities, np.eye(4), atol=1e-6)
+
+
+def test_a_pole_of_the_likelihood_is_not_passed_off_as_a_fit():
+    y = nf.distribution("generalized_pareto", sigma=1, xi=-0.3).sample(15, 0)[:, 0]
+    with pytest.raises(nf.ConvergenceError, match="edge"):
+        nf.fit("y ~ 1", {"y": y}, family="generalized_pareto")

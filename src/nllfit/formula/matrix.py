@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nllfit.formula.pieces import Array, Coded, Dense, Piece, cross, for_products, stacked
+from nllfit.formula.pieces import Array, Coded, Dense, Piece, Sparse, cross, for_products, stacked
 
 _SMALL = 60_000
 """Up to this many numbers, one dense array is quicker than any cleverness."""
@@ -31,7 +31,8 @@ class Matrix:
             return np.zeros((self.n_rows, *coefficients.shape[1:]))
         total = self.pieces[0].times(coefficients[self.columns[0]])
         for piece, columns in zip(self.pieces[1:], self.columns[1:], strict=True):
-            total += piece.times(coefficients[columns])
+            rows, part = (isinstance(piece, Sparse) and piece.partial) or (slice(None), piece)
+            total[rows] += part.times(coefficients[columns])
         return total
 
     def transposed_times(self, vector: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -85,6 +85,19 @@ class Sparse:
     def width(self) -> int:
         return (self.matrix if self.transform is None else self.transform).shape[1]
 
+    @cached_property
+    def partial(self) -> "tuple[Array, Sparse] | None":
+        """For a smooth of one group among several: the rows that it touches, and the piece in those alone."""
+        starts = self.matrix.indptr
+        if (
+            self.transform is None
+            or self.is_cubic
+            or 2 * len(rows := np.flatnonzero(np.diff(starts))) >= len(starts) - 1
+        ):
+            return None
+        compact = csr(self.matrix.data, self.matrix.indices, np.r_[starts[rows], starts[-1]], self.matrix.shape[1])
+        return rows, replace(self, matrix=compact)
+
     def __getitem__(self, rows: Array) -> "Sparse":
         if not isinstance(rows, slice):
             return replace(self, matrix=self.matrix[rows])
@@ -143,7 +156,7 @@ def _cell_sums(rows: Array, columns: Array, values: Array, shape: tuple[int, int
 
 def for_products(piece: Piece) -> Piece:
     """The piece as `cross` takes it. A surface is written out, since BLAS multiplies it faster so."""
-    is_surface = isinstance(piece, Sparse) and piece.transform is not None and not piece.is_cubic
+    is_surface = isinstance(piece, Sparse) and piece.transform is not None and not (piece.is_cubic or piece.partial)
     return Dense(piece.dense()) if is_surface else piece
 
 
@@ -152,6 +165,12 @@ def cross(left: Piece, weights: Array, right: Piece) -> Array:
     match left, right:
         case _, Dense(values=values) if right.width == 1:
             return left.transposed_times(values[:, 0] * weights)[:, None]
+        case Sparse(partial=(rows, _)), Sparse() if (right.matrix.indptr[rows] == right.matrix.indptr[rows + 1]).all():
+            return np.zeros((left.width, right.width))
+        case Sparse(partial=(rows, compact)), _:
+            return cross(Dense(compact.dense()), weights[rows], for_products(compact if left is right else right[rows]))
+        case _, Sparse(partial=(_, _)):
+            return cross(right, weights, left).T
         case Dense(values=first), Dense(values=second):
             return _dense_cross(first, weights, second)
         case Dense(), _:
@@ -194,7 +213,7 @@ def _dense_cross(left: Array, weights: Array, right: Array) -> Array:
         return _dense_cross(right, weights, left).T
     # NumPy sees that Sᵀ S is symmetric, and halves the work.
     symmetric = left is right and left.shape[1] > 24 and weights.min(initial=0) >= 0
-    factors, step = np.sqrt(weights) if symmetric else weights, max(_CACHED_NUMBERS // left.shape[1], 1024)
+    factors, step = np.sqrt(weights) if symmetric else weights, max(_CACHED_NUMBERS // max(left.shape[1], 1), 1024)
     total = np.zeros((left.shape[1], right.shape[1]))
     for first in range(0, len(weights), step):
         rows = slice(first, first + step)

@@ -74,7 +74,7 @@ def minimize(
         return Result("failed", start, np.inf, point, Inverse(np.zeros((len(start), 0)), np.zeros(len(start))))
     inverse = guide
     secants: list[tuple[Array, Array]] = []
-    history, cap, last_decrement = [point.value], FIRST_CAP, np.inf
+    history, cap, last_decrement, reach = [point.value], FIRST_CAP, np.inf, np.inf
     for _ in range(most_steps):
         if exact := point.curvature is not None:
             inverse, secants = point.curvature.inverse(objective.free), []
@@ -94,6 +94,8 @@ def minimize(
             following = _leave_saddle(objective, point, inverse, tolerance.negligible)
             if following is None and reach > max(RUNAWAY, tolerance.reach):
                 return Result("boundary", point.x, point.value, point, inverse, history)
+            if following is None and inverse.downhill is not None and decrement > 1e-3:
+                return Result("failed", point.x, point.value, point, inverse, history)  # Closing in on a pole.
             if following is None:
                 return Result("converged", point.x + step, point.value - decrement / 2, point, inverse, history)
         else:
@@ -115,7 +117,9 @@ def minimize(
         point = following
         history.append(point.value)
     assert inverse is not None
-    return Result("failed", point.x, point.value, point, inverse, history)
+    # A valley that curves on its way to infinity is slow to follow, and by now nothing is left to gain along it.
+    is_runaway = most_steps > 100 and last_decrement < 1e-4 and reach > RUNAWAY and point.curvature is not None
+    return Result("boundary" if is_runaway else "failed", point.x, point.value, point, inverse, history)
 
 
 def line_search(objective: Objective, point: Point, step: Array, with_curvature: bool) -> tuple[Point | None, float]:

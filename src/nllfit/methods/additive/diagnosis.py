@@ -10,7 +10,7 @@ from nllfit.errors import listed
 from nllfit.families.likelihood import derivatives, pairs
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame
-from nllfit.formula.smooths import Smooth
+from nllfit.formula.smooths import RandomIntercept, Smooth
 from nllfit.formula.terms import Product
 from nllfit.methods.additive.inference import Inference
 
@@ -26,6 +26,15 @@ def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
         )
     for parameter, terms in _names(inference, inference.runaway, object).items():
         yield _boundary(inference, parameter, listed(terms))
+    has_noise = not inference.layout.is_location.all()
+    for predictor, term, _ in inference.terms():
+        if (
+            isinstance(term, RandomIntercept)
+            and predictor == 0
+            and has_noise
+            and term.width >= sum(f.weights.sum() for f in frames)
+        ):
+            yield f"{term.name} has one row for each level, so its spread cannot be told from the noise. Remove it."
     smooths = [(predictor, term) for predictor, term, _ in inference.terms() if isinstance(term, Smooth)]
     scores = _scores(inference, frames[0]) if smooths else None
     for predictor, term in smooths:

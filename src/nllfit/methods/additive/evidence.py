@@ -83,7 +83,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
         else:
             is_flat = reach > RUNAWAY and decrement < 1e-4
             state.settled = reach < 1e-7 or decrement < 1e-2 * tolerance.negligible or is_flat
-        if state.settled:
+        if state.settled or (objective.rows.is_kinked and not objective.rows.rounding):
             break
         step = step / max(reach / (3 if penalties.learned else 1), 1)
         step = of_steps(step, round_number > 3 and point.gradient @ of_steps.last > -0.5 * point.gradient @ step)

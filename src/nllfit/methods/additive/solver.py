@@ -143,8 +143,8 @@ def _objective(rows: Rows, sample: Rows, start: Array, raw: Array, free: Array, 
     rows.walls = sample.walls = walls_around(few.family, raw)
     is_known = np.array([not free[at].any() for at in rows.layout.places])
     rows.walls[:, is_known] = [[-np.inf], [np.inf]]
-    is_kinked = has_kink(few.family, rows.layout.raw(few.matrices, start), few.observed)
-    rows.rounding = sample.rounding = _FIRST_ROUNDING if is_kinked else 0.0
+    rows.is_kinked = has_kink(few.family, rows.layout.raw(few.matrices, start), few.observed)
+    rows.rounding = sample.rounding = _FIRST_ROUNDING if rows.is_kinked else 0.0
     negligible = 1e-12 * len(rows) * np.median(rows.blocks[0].observed.weights[:1000])
     tolerance = Tolerance(negligible, reach=1e-7 if sample is rows else 2e-3)
     return Objective(rows, sample, measure_units(sample, start), tolerance, free, precision, np.zeros(len(free)))
@@ -160,8 +160,14 @@ def _approach(
         return settle_in_turn(objective, start), None
     near, guide = fit_subsample(objective, start)
     guide = guide if wants_guide else None
-    # Where the support moves with the parameters, the subsample's optimum may rule out some other row.
-    return (near, guide) if np.isfinite(objective.sums(near, guide is None).nll) else (start, None)
+    # The subsample's optimum can be dreadful in a far-out row that it left out, or rule that row out altogether.
+    nll = objective.sums(near, guide is None).nll
+    if (
+        nll > objective.sample.sums(near, False).nll + len(objective.rows)
+        and nll >= objective.rows.sums(start, False).nll
+    ):
+        return start, None
+    return near, guide
 
 
 def _settle(
@@ -199,12 +205,14 @@ def _optimum_at(objective: Objective, x: Array) -> Optimum:
 
 def _sharpen(objective: Objective, x: Array) -> Array:
     """Follow the optimum as a kink's rounding shrinks to nothing."""
-    tolerance = Tolerance(objective.tolerance.negligible, reach=np.inf, misjudged=0)
+    tolerance = Tolerance(1e3 * objective.tolerance.negligible, reach=np.inf, misjudged=0)
+    before = x
     for rounding in (*(_FIRST_ROUNDING / 8 ** np.arange(1, 10)), 0.0):
         objective.rows.rounding = objective.sample.rounding = float(rounding)
         objective.latest.clear()
         if rounding:
-            x = minimize(objective, x, tolerance._replace(negligible=1e3 * tolerance.negligible), most_steps=50).point.x
+            # The path is nearly straight, so the last move foretells the next.
+            x, before = minimize(objective, x + (x - before) / 8, tolerance, most_steps=50).point.x, x
     return x
 
 

@@ -34,6 +34,7 @@ class Rows:
     blocks: list[Block]
     layout: Layout
     walls: Array = None
+    is_kinked: bool = False
     rounding: float = 0.0
     passes: int = 0
 
