@@ -1,5 +1,70 @@
-from nllfit.methods.base import Method
+"""The network method: an ensemble of neural networks computes every parameter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+from nllfit.errors import InputError, unknown
+from nllfit.methods.base import Fit, Method
+from nllfit.methods.network.head import Head
+from nllfit.methods.network.inputs import Category, Encoder, Number
+from nllfit.methods.network.layers import ACTIVATIONS
+from nllfit.methods.network.predictor import NetworkPredictor
+from nllfit.methods.problem import Problem
 
 
+@dataclass(frozen=True, repr=False)
 class Network(Method):
+    """An ensemble of networks whose densities are mixed. A parameter with no formula uses the first formula's inputs.
+
+    An option left at None follows the size of the table.
+    """
+
     name = "network"
+
+    widths: Sequence[int] | None = None
+    """The number of units in each hidden layer."""
+    activation: str = "silu"
+    members: int | None = None
+    plain: bool = False
+    """Train on the bare NLL of every row, with no embeddings, reweighting, early stopping or calibration."""
+    steps: int | None = None
+    """The most steps that each member takes."""
+    learning_rate: float = 0.02
+    weight_decay: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.widths is not None:
+            if not isinstance(self.widths, list | tuple) or not self.widths or not all(map(_is_count, self.widths)):
+                raise InputError(f"widths lists the units in each hidden layer, as in [64, 64], not {self.widths!r}.")
+            object.__setattr__(self, "widths", [int(width) for width in self.widths])
+        if not isinstance(self.activation, str) or self.activation not in ACTIVATIONS:
+            raise unknown("activation", self.activation, ACTIVATIONS)
+        for name in ("members", "steps"):
+            if (count := getattr(self, name)) is not None and not _is_count(count):
+                raise InputError(f"{name} is a whole number above 0, not {count!r}.")
+        if not isinstance(self.plain, bool):
+            raise InputError(f"plain is True or False, not {self.plain!r}.")
+        if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1:
+            raise InputError(f"learning_rate is a number above 0 and at most 1, not {self.learning_rate!r}.")
+        decay = self.weight_decay
+        if decay is not None and not (isinstance(decay, Real) and 0 <= decay < 1 / self.learning_rate):
+            raise InputError(f"weight_decay is a number from 0 to below 1 / learning_rate, not {decay!r}.")
+
+    def options(self) -> dict[str, Any]:
+        chosen = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
+        return {name: value.item() if hasattr(value, "item") else value for name, value in chosen.items()}
+
+    @staticmethod
+    def stored() -> tuple[type, ...]:
+        return NetworkPredictor, Encoder, Number, Category, Head
+
+    def fit(self, problem: Problem) -> Fit:
+        from nllfit.methods.network.fitting import fit_network  # Prediction alone never imports JAX.
+
+        return fit_network(problem, self)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0

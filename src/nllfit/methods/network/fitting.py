@@ -1,0 +1,186 @@
+"""The steps of a network's fit, from a problem to its record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import numpy as np
+
+from nllfit.errors import ConvergenceError, InputError
+from nllfit.families.base import Family
+from nllfit.families.distribution import CHUNK, chunks
+from nllfit.families.maths import Array
+from nllfit.families.observed import Observed
+from nllfit.formula.design import atom_variables
+from nllfit.formula.frame import Variable
+from nllfit.formula.parser import Side
+from nllfit.methods.base import Fit
+from nllfit.methods.network.calibration import Calibration
+from nllfit.methods.network.head import learn_head, row_logliks
+from nllfit.methods.network.inputs import Features, learn_encoder
+from nllfit.methods.network.layers import Weights, initial_weights
+from nllfit.methods.network.loss import TableLoss, lay_out
+from nllfit.methods.network.predictor import NetworkPredictor, sum_offsets
+from nllfit.methods.network.rows import draw_batches, draw_folds
+from nllfit.methods.network.training import Schedule, train
+from nllfit.methods.problem import Problem
+from nllfit.parallel import one_blas_thread
+
+if TYPE_CHECKING:
+    from nllfit.methods.network import Network
+
+_FEWEST_ROWS = 8
+
+
+class Plan(NamedTuple):
+    """The options, with those left open set by the number of rows."""
+
+    widths: list[int]
+    members: int
+    batch: int
+    schedule: Schedule
+
+    @staticmethod
+    def of(options: Network, rows: int) -> Plan:
+        steps = options.steps or round(np.interp(np.log10(rows), [2.5, 4, 6], [15, 25, 120])) * 100
+        decay = (0.0 if options.plain else 0.025) if options.weight_decay is None else options.weight_decay
+        return Plan(
+            list(options.widths or [64, 64, 64]),
+            options.members or (16 if rows < 600 else 8),  # With 16, every row is held out from some pair.
+            64 << int(np.searchsorted([2000, 20_000, 200_000], rows)),
+            Schedule(steps, options.learning_rate, decay),
+        )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The training rows, as networks and families read them."""
+
+    family: Family
+    features: list[Features]
+    observed: Observed
+    offsets: Array
+
+    def logliks(self, predictor: NetworkPredictor, chosen: Array = slice(None)) -> Array:
+        def of_rows(rows: Array) -> Array:
+            outputs = predictor.outputs(predictor.members, self.features, rows) + predictor.shift
+            raw, seen = predictor.head.raw(outputs, self.offsets[rows, None]), self.observed[rows]
+            return row_logliks(self.family, raw, seen) + seen.log_constants(self.family)
+
+        return np.concatenate([of_rows(rows) for rows in chunks(np.arange(len(self.observed))[chosen], CHUNK)])
+
+    def reaching(self, predictor: NetworkPredictor, outside: Array) -> NetworkPredictor:
+        """With the least shift of one spread or shape that brings these rows inside a support that moves."""
+        steps = np.eye(len(predictor.shift))[len(self.family.parameters[0].labels) :]
+        for size, step, sign in product(0.05 * 1.3 ** np.arange(20), steps, (1, -1)):
+            shifted = replace(predictor, shift=predictor.shift + size * sign * step)
+            if np.isfinite(self.logliks(shifted, outside)).all():
+                return shifted
+        return predictor
+
+
+def fit_network(problem: Problem, options: Network) -> Fit:
+    with np.errstate(all="ignore"), one_blas_thread():
+        rows, predictor, networks = _read(problem, options)
+        family, observed, plain = rows.family, rows.observed, options.plain
+        plan, rng = Plan.of(options, len(observed)), np.random.default_rng(problem.seed)
+        folds = [rng.permutation(len(observed))[:10_000]] if plain else draw_folds(rng, len(observed), plan.members)
+        held = np.concatenate(folds)
+        calibration = Calibration(family, predictor.head, observed[held], rows.offsets[held])
+
+        def out_of_fold(members: list[list[Weights]]) -> Array:
+            pairs = [members[j :: len(folds)][:2] for j in range(len(folds))]
+            outputs = np.concatenate(list(map(predictor.outputs, pairs, [rows.features] * len(folds), folds)))
+            if np.isnan(outputs).any():
+                raise ConvergenceError("The networks' weights overflowed. Lower the learning_rate.")
+            return outputs
+
+        def validate(members: list[list[Weights]]) -> float:
+            outputs = out_of_fold(members)
+            return calibration.nll(outputs) if plain else calibration.best(outputs, rounds=3)[1]
+
+        kinds, targets = lay_out(observed, rows.offsets)
+        locations, members, batches = len(family.parameters[0].labels), [], []
+        for member, stream in enumerate(rng.spawn(plan.members)):
+            members.append(
+                [
+                    initial_weights(stream, encoder, plan.widths, networks.count(j), locations * (j == 0))
+                    for j, encoder in enumerate(predictor.encoders)
+                ]
+            )
+            unseen = held[:0] if plain else folds[member % len(folds)]
+            batches.append(draw_batches(stream, rows.features, targets, observed.weights, unseen, plan.batch))
+        loss = TableLoss(family, kinds, tuple(predictor.order), options.activation, plain)
+        trained = train(loss, members, batches, predictor.head, plan.schedule, validate, stop_early=not plain)
+        predictor = replace(predictor, members=trained.members)
+
+        scores: dict[str, float] = {}
+        if not plain:
+            outputs = out_of_fold(trained.members)
+            paired = calibration.best(outputs)[0]
+            scores = calibration.scores(outputs + paired)
+            predictor = replace(predictor, shift=calibration.for_ensemble(outputs, paired, plan.members))
+        logliks = rows.logliks(predictor)
+        if not np.isfinite(logliks).all():
+            predictor = rows.reaching(predictor, ~np.isfinite(logliks))
+            logliks = rows.logliks(predictor)
+        loglik = float(observed.weights @ logliks)
+        if plain:
+            edf = sum(weights.size for weights in jax.tree.leaves(trained.members))
+        else:  # How much worse held-out rows are predicted than fitted, which is what AIC's penalty stands for.
+            edf = max(loglik + scores["nll"] * problem.total_weight, 0)
+        return Fit(
+            predictor,
+            "stopped",
+            loglik=loglik,
+            edf=float(edf),
+            values={f"held_out_{name}": np.array(score) for name, score in scores.items()},
+            history=trained.history,
+            notes=_notes(plan, trained.step, options.activation, len(held), scores),
+        )
+
+
+def _read(problem: Problem, options: Network) -> tuple[_Rows, NetworkPredictor, list[int]]:
+    """The rows, a predictor that still lacks its members, and for each raw value the network that gives it."""
+    first = problem.sides[problem.family.parameters[0].name]
+    sides = [problem.sides.get(p.name, replace(first, offsets=())) for p in problem.family.parameters]
+    inputs = [_inputs(side, problem) for side in sides]
+    frames = problem.read([*(v for group in inputs for v in group), *(Variable(o) for s in sides for o in s.offsets)])
+    if problem.n_rows < _FEWEST_ROWS and not options.plain:
+        raise InputError(f"A network needs {_FEWEST_ROWS} rows or more, to hold some out. There are {problem.n_rows}.")
+    family, groups = problem.family, list(dict.fromkeys(inputs))
+    owners = [index for index, parameter in enumerate(family.parameters) for _ in parameter.labels]
+    networks = [groups.index(inputs[owner]) for owner in owners]
+    order = np.argsort(np.argsort(networks, kind="stable")).tolist()
+
+    offset_terms = [list(map(Variable, sides[owner].offsets)) for owner in owners]
+    offsets = np.concatenate([sum_offsets(offset_terms, frame) for frame in frames])
+    observed = Observed.joined([problem.outcome.observe(frame) for frame in frames])
+    fixed = [p.name for p, side in zip(family.parameters, sides, strict=True) if not (side.intercept or side.terms)]
+    head = learn_head(family, observed, offsets, fixed)
+
+    encoders = [learn_encoder(group, frames, options.plain) for group in groups]
+    blocks = [[encoder.encode(frame)[0] for encoder in encoders] for frame in frames]
+    features = blocks[0] if len(blocks) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    predictor = NetworkPredictor(encoders, [], options.activation, order, offset_terms, head, np.zeros(len(order)))
+    return _Rows(family, features, observed, offsets), predictor, networks
+
+
+def _inputs(side: Side, problem: Problem) -> tuple[Variable, ...]:
+    """What a side reads. A network finds curves and interactions for itself, so s(a) and a:b only name inputs."""
+    variables = (variable for atom in side.atoms for variable in atom_variables(atom, problem.source.first))
+    return tuple(sorted({replace(v, optional=True) for v in variables}, key=lambda v: (v.code, v.kind)))
+
+
+def _notes(plan: Plan, step: int, activation: str, held: int, scores: dict[str, float]) -> list[str]:
+    notes = [
+        f"{plan.members} member{'s' * (plan.members > 1)} with {activation} layers of {plan.widths} units, "
+        f"kept at step {step:,} of {plan.schedule.steps:,}."
+    ]
+    if scores:
+        forms = {"nll": "NLL {:.4f} a row", "rmse": "RMSE {:.4g}", "coverage": "{:.1%} inside the 90% interval"}
+        notes.append(f"Out of fold, on {held:,} rows: {', '.join(forms[n].format(v) for n, v in scores.items())}.")
+    return notes

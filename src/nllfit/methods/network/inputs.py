@@ -1,0 +1,236 @@
+"""From raw columns, in any units and with gaps, to the numbers that a network reads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nllfit.errors import InputError
+from nllfit.families.maths import Array
+from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.terms import Numeric, learn_levels
+from nllfit.parallel import map_threads
+from nllfit.tables.columns import Labels, Level
+
+_SAMPLE_ROWS = 20_000
+_CHUNK = 8192
+_KNOTS = 33
+_MOST_INDICATORS = 24
+_MOST_LEVELS = 20_000
+_MOST_ENRICHED = 100
+"""Beyond this many numeric columns, a network gets no ranks and no decorrelated copy of them."""
+
+
+class Features(NamedTuple):
+    """Each has a row for each row of a table."""
+
+    direct: Array
+    """Standardised numbers, and indicators of levels and of missing values."""
+    extra: Array
+    """The small differences between columns that are nearly collinear, magnified."""
+    ranks: Array
+    """Where each number stands in its column, which keeps the detail at the crowded end of a skewed one."""
+    codes: Array
+    """Rows of the table of embeddings. Row 0 is for an unknown level."""
+
+    def take(self, rows: Array) -> "Features":
+        return Features(*(values.take(rows, axis=0) for values in self))
+
+
+class Strangeness(NamedTuple):
+    distance: Array
+    """How far each row lies beyond the range of the training rows, in units of that range."""
+    unfamiliar: Array
+    """Whether it has a level or a gap of a kind that training never met."""
+
+
+@dataclass(frozen=True)
+class Number:
+    """A numeric column, or a matrix of them."""
+
+    term: Numeric
+    varies: Array
+    """The columns that are not constant. The other fields describe those alone."""
+    knots: Array
+    """Evenly spaced quantiles, (columns, knots), from the least value to the greatest."""
+    centre: Array
+    scale: Array
+    gaps: Array
+    """The columns that had missing values, counted among all of them."""
+
+    def filled(self, values: Array) -> Array:
+        """The columns that vary, with the centre in place of what is missing."""
+        return np.where(np.isnan(values[:, self.varies]), self.centre, values[:, self.varies])
+
+    def standardised(self, filled: Array) -> Array:
+        return np.clip((filled - self.centre) / self.scale, -1e12, 1e12)
+
+
+@dataclass(frozen=True)
+class Category:
+    """A factor. With few levels it becomes indicators, and with many an embedding."""
+
+    variable: Variable
+    levels: list[Level]
+    shares: Array
+    """Of each level among the rows, and last of the missing values."""
+    embedded: bool
+
+    def codes(self, frame: Frame) -> Array:
+        """Each row's place in `shares`, or -1 for what training did not meet."""
+        labels: Labels = frame[self.variable]
+        missing = len(self.levels) if self.shares[-1] else -1
+        return np.append(labels.positions(self.levels), missing)[labels.codes]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    numbers: list[Number]
+    categories: list[Category]
+    plain: bool
+    ranked_width: int
+    whitening: Array
+    """From the standardised numbers, and a last column of ones, to the extra features."""
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*(number.term.variable for number in self.numbers), *(factor.variable for factor in self.categories)]
+
+    @property
+    def embedded(self) -> list[Category]:
+        return [factor for factor in self.categories if factor.embedded]
+
+    @property
+    def embedding_rows(self) -> int:
+        return 1 + sum(len(factor.shares) for factor in self.embedded)
+
+    @property
+    def direct_width(self) -> int:
+        indicators = sum(np.count_nonzero(factor.shares) for factor in self.categories if not factor.embedded)
+        return int(indicators) + sum(len(number.varies) + len(number.gaps) for number in self.numbers)
+
+    @property
+    def extra_width(self) -> int:
+        return self.whitening.shape[1]
+
+    def encode(self, frame: Frame) -> tuple[Features, Strangeness]:
+        for number in self.numbers:
+            number.term.build(frame)  # Checks its width.
+        count, places = frame.n_rows, [factor.codes(frame) for factor in self.categories]
+        widths = self.direct_width, self.extra_width, self.ranked_width
+        direct, extra, ranks = (np.empty((count, width), np.float32) for width in widths)
+        features = Features(direct, extra, ranks, np.empty((count, len(self.embedded)), np.int32))
+        strangeness = Strangeness(np.empty(count), np.empty(count, bool))
+
+        def fill(first: int) -> None:
+            rows = slice(first, min(first + _CHUNK, count))
+            values = [_dense(frame[number.term.variable][rows]) for number in self.numbers]
+            parts = self._encode_rows(rows.stop - first, values, [codes[rows] for codes in places])
+            for whole, part in zip((*features, *strangeness), parts, strict=True):
+                whole[rows] = part
+
+        map_threads(fill, range(0, count, _CHUNK))
+        return features, strangeness
+
+    def _encode_rows(self, count: int, values: list[Array], places: list[Array]) -> list[Array]:
+        """The fields of `Features`, then those of `Strangeness`."""
+        scaled, indicators, ranks, codes = ([np.empty((count, 0))] for _ in range(4))
+        distance, unfamiliar = np.zeros(count), np.zeros(count, bool)
+        for number, columns in zip(self.numbers, values, strict=True):
+            missing, filled = np.isnan(columns), number.filled(columns)
+            indicators.append(missing[:, number.gaps])
+            unfamiliar |= missing[:, np.setdiff1d(number.varies, number.gaps)].any(axis=1)
+            low, high = number.knots[:, 0], number.knots[:, -1]
+            beyond = np.maximum(low - filled, filled - high) / (high - low)
+            distance = np.maximum(distance, beyond.max(axis=1, initial=0))
+            scaled.append(number.standardised(filled) if self.plain else _rein_in(number.standardised(filled)))
+            if self.ranked_width:
+                ranks += map(_rank, filled.T, number.knots)
+        first_row = 1
+        for factor, place in zip(self.categories, places, strict=True):
+            if factor.embedded:
+                codes.append(np.where(place < 0, 0, first_row + place))
+                first_row += len(factor.shares)
+            else:
+                present = np.flatnonzero(factor.shares)
+                indicators.append(1.5 * ((place[:, None] == present) - factor.shares[present]) * (place[:, None] >= 0))
+                unfamiliar |= place < 0
+        extra = _rein_in(np.column_stack([*scaled, np.ones(count)]) @ self.whitening)
+        return [*map(np.column_stack, (scaled + indicators, [extra], ranks, codes)), distance, unfamiliar]
+
+
+def learn_encoder(variables: Sequence[Variable], frames: list[Frame], plain: bool) -> Encoder:
+    rng, share = np.random.default_rng(0), _SAMPLE_ROWS / sum(frame.n_rows for frame in frames)
+    chosen = [np.flatnonzero(rng.random(frame.n_rows) < share) for frame in frames]
+
+    def sample(variable: Variable) -> Array:
+        return np.concatenate([_dense(frame[variable][rows]) for frame, rows in zip(frames, chosen, strict=True)])
+
+    numbers = [_learn_number(v, [frame[v] for frame in frames], sample, plain) for v in variables if v.kind != "labels"]
+    categories = [_learn_category(v, frames, plain) for v in variables if v.kind == "labels"]
+    width = sum(len(number.varies) for number in numbers)
+    if plain or not 0 < width <= _MOST_ENRICHED:
+        return Encoder(numbers, categories, plain, 0, np.zeros((1 + width, 0)))
+    scaled = [_rein_in(number.standardised(number.filled(sample(number.term.variable)))) for number in numbers]
+    return Encoder(numbers, categories, plain, width, _whitening(np.hstack(scaled)))
+
+
+def _whitening(scaled: Array) -> Array:
+    """Stretch the directions in which the columns hardly vary. A network finds the others unaided."""
+    mean = scaled.mean(axis=0)
+    variances, directions = np.linalg.eigh((scaled - mean).T @ (scaled - mean) / len(scaled))
+    thin = (variances > 1e-10) & (variances < 0.1) & (len(scaled) > 20 * len(mean))
+    matrix = directions[:, thin] / np.sqrt(variances[thin])
+    return np.vstack([matrix, -mean @ matrix])
+
+
+def _learn_number(variable: Variable, wholes: list[Array], draw: Callable[[Variable], Array], plain: bool) -> Number:
+    term = Numeric(str(variable), variable, wholes[0].shape[1] if wholes[0].ndim == 2 else None)
+    if sparse.issparse(wholes[0]) and sum(whole.shape[0] for whole in wholes) * len(term.labels) > 5e8:
+        raise InputError(f"{term.name!r} is too large for a network, which makes it dense. Pass its codes as a factor.")
+    # The range and the gaps come from every row, since a rare value is no less familiar for missing the sample.
+    low, high, gaps = (np.full(len(term.labels), first) for first in (np.inf, -np.inf, False))
+    for block in (_dense(w[first : first + _CHUNK]) for w in wholes for first in range(0, w.shape[0], _CHUNK)):
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        gaps = gaps | np.isnan(block).any(axis=0)
+    varies, sample = np.flatnonzero(low < high), draw(variable)
+    knots, centre, scale = np.empty((len(varies), _KNOTS)), np.empty(len(varies)), np.empty(len(varies))
+    for j, at in enumerate(varies):
+        known = np.append(sample[~np.isnan(sample[:, at]), at], [low[at], high[at]])
+        knots[j] = np.quantile(known, np.linspace(0, 1, _KNOTS))
+        # Outliers have no say, unless the column is constant without them.
+        inner = known if plain or knots[j, 1] == knots[j, -2] else known.clip(knots[j, 1], knots[j, -2])
+        centre[j], span = inner.mean(), np.ptp(inner)
+        scale[j] = span * max(np.std((inner - centre[j]) / span), 0 if plain else 0.15)
+    return Number(term, varies, knots, centre, scale, np.flatnonzero(gaps & np.isfinite(low)))
+
+
+def _learn_category(variable: Variable, frames: list[Frame], plain: bool) -> Category:
+    levels = learn_levels(frames, variable)
+    everything = Category(variable, levels, np.ones(len(levels) + 1), False)
+    counts = np.sum([np.bincount(everything.codes(frame), minlength=len(levels) + 1) for frame in frames], axis=0)
+    total, embedded = np.sum(counts), len(levels) > _MOST_INDICATORS and not plain
+    if embedded:  # A level that occurs once can only be memorised, so it teaches what to do with an unknown one.
+        commonest = np.argsort(-counts[:-1], kind="stable")[:_MOST_LEVELS]
+        kept = np.sort(commonest[counts[commonest] > 1])
+        levels, counts = [levels[place] for place in kept], counts[np.append(kept, -1)]
+    return Category(variable, levels, counts / total, embedded)
+
+
+def _dense(values: Array) -> Array:
+    values = values.toarray() if sparse.issparse(values) else values
+    return np.asarray(values[:, None] if values.ndim == 1 else values, dtype=float)
+
+
+def _rein_in(z: Array) -> Array:
+    """Unchanged up to 3 either side of 0, and logarithmic beyond."""
+    inner = z.clip(-3, 3)
+    return inner + np.sign(z) * np.log1p(np.abs(z - inner))
+
+
+def _rank(values: Array, knots: Array) -> Array:
+    """With a standard deviation near 1. Tied knots share their middle rank."""
+    distinct, first, counts = np.unique(knots, return_index=True, return_counts=True)
+    return np.interp(values, distinct, 3.4 * ((first + (counts - 1) / 2) / (len(knots) - 1) - 0.5))
