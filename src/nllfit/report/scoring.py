@@ -100,8 +100,8 @@ class Cases:
             yield f"In-sample: these {self.frame.n_rows:,} rows are the ones fitted, so the scores flatter the model."
         else:
             yield (
-                f"Held-out: these {self.frame.n_rows:,} rows are not the {self.record.n_rows:,} that were fitted. "
-                "The scores are fair if the two share no rows."
+                f"Held-out, provided that none of these {self.frame.n_rows:,} rows was among the "
+                f"{self.record.n_rows:,} fitted. The model can tell only that the two tables differ."
             )
         if self.record.response.is_transformed:
             yield f"The scores are on the scale of {self.record.response.name}."
