@@ -162,6 +162,14 @@ def test_the_page_stands_alone_and_changes_nothing(table, model, tmp_path):
     assert NAME in notebook.text and not notebook.tags & {"script", "img"}
 
 
+def test_other_methods_are_scored_and_drawn_through_their_distributions(table, axes):
+    model = nf.fit("y ~ x", table[:60], method="gp")
+    assert model.score(table).loc["nll", "mean"] == pytest.approx(-model.predict(table).logpdf(table.y).mean())
+    (panel,) = model.plot.effects(table, axes=[axes])
+    x = panel.lines[0].get_xdata()
+    assert_allclose(band_of(panel.collections[0], x), model.interval({"x": x}, 0.95, "mu"))
+
+
 def test_the_fitted_rows_are_recognised(table, model):
     assert Cases.read(model.record, table[::-1]).is_in_sample
     assert not Cases.read(model.record, table.assign(y=table.y + 0.01)).is_in_sample

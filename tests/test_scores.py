@@ -134,6 +134,12 @@ def test_the_true_distribution_has_uniform_pit(family, params):
     assert stats.kstest(special.ndtr(quantile_residuals(distribution, observed)), "uniform").pvalue > 0.01
 
 
+def test_residuals_do_not_reuse_the_draws_that_made_the_data():
+    x, distribution = np.random.default_rng(0).uniform(size=1000), nf.distribution("poisson", mu=np.full(1000, 0.01))
+    residuals = quantile_residuals(distribution, Observed(np.zeros(1000), np.ones(1000)), seed=0)
+    assert abs(np.corrcoef(x, residuals)[0, 1]) < 0.1
+
+
 def test_far_tails_stay_finite():
     standard, ones = nf.distribution("normal", mu=[0, 0], sigma=1), np.ones(2)
     assert_allclose(quantile_residuals(standard, Observed(np.array([-300.0, 60.0]), ones)), [-300, 60], rtol=1e-9)

@@ -60,7 +60,7 @@ class Grid:
         """`data_x`, with the rows of a level spread sideways so that they can be seen."""
         if self.levels is None:
             return self.data_x
-        return self.data_x + np.random.default_rng(0).uniform(-0.22, 0.22, len(self.data_x))
+        return self.data_x + np.random.default_rng(0).spawn(2)[1].uniform(-0.22, 0.22, len(self.data_x))
 
     def label(self, axes: Axes, y: str, note: str = "") -> Axes:
         if self.levels is not None:
@@ -69,7 +69,7 @@ class Grid:
             locator = canvas.matplotlib("dates").AutoDateLocator(minticks=3, maxticks=7)
             axes.xaxis.set_major_locator(locator)
             axes.xaxis.set_major_formatter(canvas.matplotlib("dates").ConciseDateFormatter(locator))
-        is_cut = self.levels is not None and np.isnan(self.data_x).any()
+        is_cut = len(self.levels or ()) == MOST_LEVELS and np.isnan(self.data_x).any()
         return canvas.label(axes, f"{self.name} (commonest levels)" if is_cut else self.name, y, note)
 
 

@@ -31,7 +31,8 @@ def quantile_residuals(distribution: Distribution, observed: Observed, seed: int
 
     A count, a point mass or a censored row spans a step of the CDF, and its place on that step is drawn at random.
     """
-    shares = np.random.default_rng(seed).uniform(2**-53, 1, len(observed))
+    # A stream of its own, or data that were simulated with the same seed would show a pattern.
+    shares = np.random.default_rng(seed).spawn(1)[0].uniform(2**-53, 1, len(observed))
     return distribution._map(_residual, *step(distribution.family, observed), shares, *(observed.truncated or ()))
 
 
