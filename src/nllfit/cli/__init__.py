@@ -1,5 +1,6 @@
 """The `nllfit` command. Heavy imports wait inside each command, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -19,6 +20,8 @@ for command in (modelling.fit, modelling.predict, judging.score, judging.compare
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (InputError, ConvergenceError) as error:
