@@ -230,8 +230,10 @@ def _unwrap(estimator: Any, X: Any) -> tuple[_Estimator, Table]:
 def _target(y: Any) -> NDArray[Any]:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    values = column_or_1d(y, warn=True)
-    assert_all_finite(values, input_name="y")
+    values = np.asarray(y)
+    # scikit-learn's checks take a tenth as long as a small fit, so finite floats skip them.
+    if not (values.ndim == 1 and values.dtype.kind == "f" and np.isfinite(values).all()):
+        assert_all_finite(values := column_or_1d(y, warn=True), input_name="y")
     return values
 
 
