@@ -40,6 +40,8 @@ class LaplaceEvidence:
         starts = [new.first.copy(), *(_carried_over(*self.best, new) if self.best else [])]
         for start in starts:
             start[new.is_constant] = constants
+        if is_final:  # Where the support moves with the constants, the learned ones may rule out a new row.
+            starts.append(new.first)
         movable = ~new.layout.is_location & (is_final | ~new.is_constant)
         mode = new.settle(starts, movable, self.tolerance if is_final else self.tolerance / 10)
         if mode.value < self.least:

@@ -11,7 +11,7 @@ from nllfit.families.observed import Observed
 from nllfit.methods.gp.covariance import Covariance, Hyperparameter
 from nllfit.methods.gp.descent import Descent, Function, Space, descend
 from nllfit.methods.gp.kernels import Linear, Periodic, Stationary
-from nllfit.methods.gp.predictor import ProcessPredictor, strips
+from nllfit.methods.gp.predictor import ProcessPredictor
 
 TOLERANCE = 1e-4
 """In log evidence."""
@@ -133,12 +133,13 @@ def kernel_ranges(
 
 def _strongest_period(x: Array, y: Array) -> float:
     """The peak of the periodogram once a trend is taken out, among periods that repeat at least twice."""
-    x, y = x[:: -(-len(x) // 4000)], y[:: -(-len(x) // 4000)]
-    trend = np.vander(x, 3)
+    trend, span = np.vander(x, 3), np.ptp(x) or 1.0
     wiggle = y - trend @ np.linalg.lstsq(trend, y)[0]
-    frequencies = np.arange(2, np.clip(len(np.unique(x)) / 2, 2.1, 1000), 0.125) / (np.ptp(x) or 1)
-    power = [np.abs(np.exp(2j * np.pi * np.outer(frequencies[at], x)) @ wiggle) for at in strips(len(frequencies))]
-    return 1 / frequencies[np.concatenate(power).argmax()]
+    most_cycles = int(np.clip(len(np.unique(x)) / 2, 3, 10_000))
+    # Uneven rows go into fine bins, and padding gives eight frequencies for each cycle.
+    bins = np.round((x - x.min()) / span * 16 * most_cycles).astype(np.intp)
+    power = np.abs(np.fft.rfft(np.bincount(bins, wiggle), 8 * 16 * most_cycles))
+    return span / (2 + power[8 * 2 : 8 * most_cycles].argmax() / 8)
 
 
 def explore(function: Function, ranges: list[Range], rivals: int) -> Descent:
