@@ -15,7 +15,6 @@ from nllfit.parallel import map_threads
 from nllfit.progress import report
 
 MOST_ROWS = 3000
-_SCOUTING_ROWS = 1000
 
 
 class _Posterior(NamedTuple):
@@ -93,10 +92,9 @@ def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solutio
     spread = moments(evidence.y + evidence.origin, evidence.weights)[1]
     size = max(spread, np.sqrt(np.average(evidence.y**2, weights=evidence.weights)))
     log_sigma = np.log(0.3 * spread) - np.average(np.log(evidence.variances), weights=evidence.weights) / 2
-    # Twice the rows cost eight times as much, so on many rows a sample finds the way.
-    scouts = (
-        evidence if len(data) < 1.5 * _SCOUTING_ROWS else ExactEvidence(covariance, data.sample(_SCOUTING_ROWS, seed))
-    )
+    # Twice the rows cost eight times as much, so a sample finds the way. Short lengthscales need a larger one.
+    count = max(len(data) // 3, 1000 if len(search.starts(covariance, len(data))) > 1 else 400)
+    scouts = evidence if len(data) < 1.5 * count else ExactEvidence(covariance, data.sample(count, seed))
     noise = [search.constant_range(log_sigma, scouts.weights.sum())] * learns_sigma
     starts = [
         search.kernel_ranges(covariance, evidence.x, evidence.y, size, search.MOST_AMPLITUDE * size, start) + noise
