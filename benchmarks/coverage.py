@@ -21,13 +21,15 @@ TRUTHS = {
     "negative_binomial": (lambda eta: np.exp(1.5 + eta), "alpha", 0.4),
     "beta": (special.expit, "phi", 10.0),
 }
-SETTINGS = [("linear", 30), ("linear", 100), ("linear", 1000), ("smooth", 100), ("smooth", 1000)]
+SETTINGS = [("linear", 30), ("linear", 100), ("linear", 1000), ("smooth", 100), ("smooth", 1000), ("varying", 30)]
+"""In a varying model the log of the second parameter is a line in u."""
 
 
 def draw(rng, family, shape, rows):
     location, second, value = TRUTHS[family]
     inputs, u = rng.normal(size=(rows, 3)), rng.uniform(size=rows)
     eta = inputs @ SLOPES + (0.7 * np.sin(2 * np.pi * u) if shape == "smooth" else 0)
+    value = value and value * np.exp((u - 0.5) * (shape == "varying"))
     truth = nf.distribution(family, mu=location(eta), **({second: value} if second else {}))
     return {"X": inputs, "u": u, "y": truth.sample(1, rng)[0]}, truth
 
@@ -35,7 +37,8 @@ def draw(rng, family, shape, rows):
 def replicate(rng, family, shape, rows):
     """Whether y, the slopes and the second parameter were covered. The last is NaN at a boundary."""
     _, second, value = TRUTHS[family]
-    model = nf.fit("y ~ X" + " + s(u)" * (shape == "smooth"), draw(rng, family, shape, rows)[0], family=family)
+    formula = {"linear": "y ~ X", "smooth": "y ~ X + s(u)", "varying": f"y ~ X; {second} ~ I(u - 0.5)"}[shape]
+    model = nf.fit(formula, draw(rng, family, shape, rows)[0], family=family)
     new, truth = draw(rng, family, shape, 20)
     band, table = model.interval(new, level=0.9), model.coefficients
     inside = truth.cdf(band["upper"]) - truth.cdf(band["lower"] - truth.family.support.discrete)
@@ -55,7 +58,7 @@ def main():
     print("| Family | Model | Rows | 90% for y | 95% for slopes | 95% for the spread |")
     print("| --- | --- | --: | --: | --: | --: |")
     for family in sys.argv[2:] or TRUTHS:
-        for shape, rows in SETTINGS:
+        for shape, rows in SETTINGS if TRUTHS[family][1] else SETTINGS[:-1]:
             rng = np.random.default_rng(rows)
             results = np.array([replicate(rng, family, shape, rows) for _ in range(replicates)], dtype=float).T
             known = [column[~np.isnan(column)] for column in results]

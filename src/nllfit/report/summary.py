@@ -50,7 +50,8 @@ def remarks(record: Record) -> Iterator[str]:
     if record.response.is_transformed:
         yield f"The response is {name}: predictions, intervals and scores are all on that scale."
     if family.support is BINARY:
-        yield f"{family.parameters[0].name} is the chance that {name} is {family.levels[1]!r}, which counts as 1."
+        counted = " (true)" if family.levels[1] == 1 else ", which counts as 1"
+        yield f"{family.parameters[0].name} is the chance that {name} is {family.levels[1]!r}{counted}."
     elif family.has_classes and not family.ordered:
         yield f"The reference class of {name} is {family.levels[0]!r}."
     yield from record.fit.notes

@@ -5,7 +5,7 @@ RSS / (n - p), and it corrects every other family's spread and shape in the same
 objective's tilt, and refreshed as the estimates move.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ class Restricted:
     shifts: Array
     """The same, for a common shift of each predictor."""
     settled: bool = False
+    history: list[float] = field(default_factory=list)
+    """The NLL in each round."""
 
 
 @dataclass
@@ -73,6 +75,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
 
         point = objective.at(state.x, True)
         assert point.curvature is not None
+        state.history.append(objective.sums(state.x).nll)
         inverse = point.curvature.inverse(objective.free)
         step = -inverse.times(point.gradient)
         decrement, reach = -point.gradient @ step, objective.reach(step)

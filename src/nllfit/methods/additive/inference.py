@@ -10,15 +10,13 @@ from scipy import special
 from nllfit.families.base import Family
 from nllfit.families.maths import LOG_SQRT_2PI, Array
 from nllfit.formula.design import Design, Term
-from nllfit.formula.pieces import Dense
 from nllfit.formula.smooths import RandomIntercept
 from nllfit.formula.terms import Product
-from nllfit.methods.additive.blocks import Block
-from nllfit.methods.additive.evidence import DIFFERENCE
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.penalties import Penalties
 from nllfit.methods.additive.predictor import AdditivePredictor
 from nllfit.methods.additive.robust import Sandwich
+from nllfit.methods.additive.small_samples import reweighting_variances, variance_gradients
 from nllfit.methods.additive.solver import Solution
 from nllfit.methods.base import Estimates
 from nllfit.methods.predictor import t_quantile
@@ -72,14 +70,21 @@ class Inference:
         squares = (self.solution.to_users(boundary.directions) ** 2).sum(axis=1)
         return squares > 0.01 * self._in_users_units(self.solution.estimate.inverse).variances() + 1e-20 * squares.max()
 
-    def _degrees(self, columns: Array) -> Array:
-        """Satterthwaite's degrees of freedom for some coefficients: 1 / (2 Var(log standard error))."""
+    def _errors(self, columns: Array) -> tuple[Array, Array]:
+        """Some coefficients' corrected standard errors, and their degrees of freedom: 1 / (2 Var(log error))."""
+        variances = self.covariance.variances()[columns]
         if self.robust:
-            return np.full(len(columns), float(self.robust.degrees))
-        posterior, root = self.solution.posterior, self.covariance.root
-        is_location, variances = self.layout.is_location[columns], self.covariance.variances()[columns]
-        gradients = self._log_error_gradients(columns[is_location], variances[is_location])
-        doubt = np.zeros(len(columns))
+            return np.sqrt(variances), np.full(len(columns), float(self.robust.degrees))
+        posterior, root, layout = self.solution.posterior, self.covariance.root, self.layout
+        is_location, doubt = layout.is_location[columns], np.zeros(len(columns))
+        # The average gradient of a log error, which under a constant spread is also each one's own.
+        gradients = posterior.objective.tilt[:, None] / max(self._location_edf, 1e-9)
+        is_varied = any(design.width > 1 for design in self.designs[1:]) and self._location_edf > 0.5
+        if is_varied and layout.locations == 1 and layout.size <= _MOST_TRACED and not self.is_penalised:
+            influence = posterior.inverse.root[layout.places[0]] @ root[columns[is_location]].T
+            gradients = np.nan_to_num(variance_gradients(posterior, influence) / (2 * variances[is_location]))
+            if posterior.objective.sample is posterior.objective.rows:  # With more rows it is nothing.
+                variances[is_location] += reweighting_variances(posterior, influence, self._sensitivity)
         doubt[is_location] = (gradients * posterior.inverse.times(gradients)).sum(axis=0)
         for prior, strength in zip(self.penalties.learned, np.exp(self.solution.restricted.log_strengths), strict=True):
             if isinstance(prior.term, RandomIntercept):
@@ -92,25 +97,13 @@ class Inference:
                 doubt = np.maximum(
                     doubt * (1 - share) ** 2, np.minimum(share / kept, 1) ** 2 / max(2 * len(groups) - 2, 2)
                 )
-        return np.maximum(0.5 / doubt, 1)
+        return np.sqrt(variances), np.maximum(0.5 / doubt, 1)
 
-    def _log_error_gradients(self, columns: Array, variances: Array) -> Array:
-        """How the log standard errors of some location coefficients, one to a column, follow the other coefficients."""
-        posterior, layout = self.solution.posterior, self.layout
-        objective, is_varied = posterior.objective, any(design.width > 1 for design in self.designs[1:])
-        if not is_varied or layout.locations > 1 or len(columns) > _MOST_TRACED or self.is_penalised:
-            # Their average, which under a constant spread is also each one's own.
-            return objective.tilt[:, None] / max(self._location_edf, 1e-9)
-        influence = posterior.inverse.root[layout.places[0]] @ self.covariance.root[columns].T
-        steps = DIFFERENCE * objective.units * (np.arange(len(layout.places)) > 0)
-
-        def gradients(block: Block) -> Array:
-            sums, squares = np.zeros((layout.size, len(columns))), block.matrices[0].times(influence) ** 2
-            for j, third in objective.sample.third_derivatives(block, posterior.x, steps):
-                sums[layout.places[j]] = block.matrices[layout.parameters[j]].cross(third[0], Dense(squares))
-            return sums
-
-        return np.nan_to_num(objective.sample.total(gradients) / (2 * variances))
+    @cached_property
+    def _sensitivity(self) -> Array:
+        """How the log of the location's standard errors follows a shift of each other predictor."""
+        is_other = np.arange(len(self.layout.places)) >= self.layout.locations
+        return self.solution.restricted.shifts * is_other / max(self._location_edf, 1e-9)
 
     @cached_property
     def _location_edf(self) -> float:
@@ -130,15 +123,15 @@ class Inference:
         unknown = np.where(solution.aliased | self.runaway, np.nan, 1.0)[columns]
         estimate = solution.to_users(solution.estimate.x)[columns]
         centre = np.where(self.layout.is_location[columns], estimate, solution.to_users(solution.posterior.x)[columns])
-        error, degrees = np.sqrt(self.covariance.variances()[columns]) * unknown, self._degrees(columns)
-        margin = t_quantile(0.975, degrees) * error
+        error, degrees = self._errors(columns)
+        margin = t_quantile(0.975, degrees) * error * unknown
         return Estimates(
             [labels[predictor] for predictor, term, _ in linear for _ in range(term.width)],
             [label for _, term, _ in linear for label in term.labels],
             {
                 "estimate": np.where(solution.aliased[columns], np.nan, estimate),
                 "std_error": np.sqrt(self._in_users_units(plain).variances()[columns]) * unknown,
-                "p_value": 2 * special.stdtr(degrees, -np.abs(centre / error)),
+                "p_value": 2 * special.stdtr(degrees, -np.abs(centre / error)) * unknown,
                 "lower": centre - margin,
                 "upper": centre + margin,
             },
@@ -193,8 +186,6 @@ class Inference:
 
     def predictor(self) -> AdditivePredictor:
         solution = self.solution
-        sensitivity = solution.restricted.shifts / max(self._location_edf, 1e-9) * (self.robust is None)
-        sensitivity[: self.layout.locations] = 0
         estimates = solution.to_users(solution.estimate.x)
         return AdditivePredictor(
             self.designs,
@@ -203,7 +194,7 @@ class Inference:
             np.where(self.layout.is_location, estimates, solution.to_users(solution.posterior.x)),
             self.covariance.root,
             self.covariance.diagonal,
-            sensitivity,
+            self._sensitivity * (self.robust is None),
             float(self.robust.degrees if self.robust else 1e18),
             self.group_variances,
         )

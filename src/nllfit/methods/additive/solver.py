@@ -108,8 +108,8 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     restricted = restrict(objective, start, penalties, log_strengths)
     if not restricted.settled and penalties.learned:
         raise ConvergenceError("The smoothing parameters did not settle. Try fewer smooths, or a smaller k.")
-    estimate, boundary, history = _settle(objective, restricted.x, constant, gram, None)
-    return Solution(estimate, estimate, restricted, aliased, whitenings, boundary, history)
+    estimate, boundary, _ = _settle(objective, restricted.x, constant, gram, None)
+    return Solution(estimate, estimate, restricted, aliased, whitenings, boundary, [*restricted.history, estimate.nll])
 
 
 def _condition(
