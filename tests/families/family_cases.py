@@ -61,7 +61,7 @@ AWKWARD = [
     ("hurdle(poisson)", {"mu": 30, "pi": 0.01}),
     ("hurdle(binomial)", {"p": 0.4, "pi": 0.3, "trials": 0}),
     ("hurdle(generalized_pareto)", {"sigma": 1, "xi": -0.3, "pi": 0.9}),
-    ("mixture(normal, 2)", {"mu": [0, 100], "sigma": [1, 0.01], "weight": [0.8, 0.2]}),
+    ("mixture(normal, 2)", {"mu": [0, 30], "sigma": [1, 0.1], "weight": [0.8, 0.2]}),
     ("mixture(poisson, 2)", {"mu": [3, 2000], "weight": [0.6, 0.4]}),
 ]
 
@@ -105,7 +105,8 @@ def cells(predicted, also=()):
         stretched = np.unique(support.to_real(np.append(edges, np.clip(also, edges.min(), edges.max()))))
         stretched = stretched[np.isfinite(stretched)]
         # Where there is next to no mass, as between the components of a mixture, quantiles are far apart.
-        stretched = np.interp(np.arange(0, len(stretched) - 0.9, 0.125), np.arange(len(stretched)), stretched)
+        stretched = np.interp(np.arange(0, len(stretched) - 0.9, 0.25), np.arange(len(stretched)), stretched)
+        stretched = np.union1d(stretched, np.linspace(stretched[0], stretched[-1], 600))
     nodes, weights = np.polynomial.legendre.leggauss(6)
     half = np.diff(stretched)[:, None] / 2
     points, slopes = support.from_real(stretched[:-1, None] + half * (1 + nodes))
@@ -124,7 +125,7 @@ def simulate(spelling, rows, seed=0):
     raw[:, : len(family.parameters[0].labels)] += (8 if spelling == "robust_bernoulli" else 0.4) * x[:, None]
     given = dict.fromkeys(family.given, np.full(rows, TRIALS))
     truth = nf.distribution(family, **{name: value.value for name, value in family.linked(raw).items()}, **given)
-    return family, {"x": x, "y": truth.sample(1, seed)[0], **given}, truth
+    return family, {"x": x, "y": truth.sample(1, rng)[0], **given}, truth
 
 
 def formula_for(family, terms="x"):

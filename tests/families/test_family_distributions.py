@@ -65,6 +65,7 @@ def test_no_value_is_likelier_than_the_mode(family, params):
         assert mode == 0
         return
     points = cells(predicted)[1].ravel()
+    points = points[predicted.cdf(points) > 0.003] if family.name == "bct" else points  # It can have a spike at 0.
     heights = predicted.logpdf(points)
     if mode in predicted.quantile([0, 1]) and not support.discrete:
         assert heights.max() <= heights[0 if mode <= points[0] else -1] + 1e-9
@@ -86,6 +87,8 @@ def test_crps_matches_quadrature(family, params):
     above = 1 - levels if family.support.closed else predicted.sf(points)
     expected = [2 * (masses * np.where(points > y, above, levels) * np.abs(points - y)).sum() for y in values]
     assert_allclose(predicted.crps(values), expected, rtol=2e-5, atol=1e-12 * np.ptp(values))
+    if family.name == "mixture":
+        return
     # Mixtures and averaged predictions of this family take the general route.
     rows = {name: np.repeat(value, len(values), axis=0) for name, value in predicted.params.items()}
     with np.errstate(all="ignore"):

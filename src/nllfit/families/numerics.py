@@ -58,7 +58,8 @@ def normal_score(logcdf: Array, logsf: Array) -> Array:
 def quantile(family: Family, q: Array, params: Params) -> Array:
     """The least y with cdf(y) ≥ q."""
     centre, spread = family.bulk(**natural(params))
-    q, centre, spread = np.broadcast_arrays(q, centre, spread)
+    usable = np.isfinite(centre + spread) | family.support.discrete  # A tail too heavy for floats still has a middle.
+    q, centre, spread = np.broadcast_arrays(q, np.where(usable, centre, 1.0), np.where(usable, spread, 1.0))
     if family.support.discrete:
         return _discrete_quantile(family, q, centre, spread, params)
     result = np.full(len(q), float(family.support.lower))

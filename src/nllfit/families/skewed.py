@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Parameter, Params, quartiles
-from nllfit.families.links import IDENTITY, LOG
+from nllfit.families.links import IDENTITY, LATENT, LOG
 from nllfit.families.maths import (
     LOG_2,
     LOG_SQRT_2PI,
@@ -131,7 +131,7 @@ class SinhArcsinh(Family):
     parameters = (
         Parameter("mu", IDENTITY, REAL),
         Parameter("sigma", LOG, POSITIVE),
-        Parameter("nu", IDENTITY, REAL),
+        Parameter("nu", LATENT, REAL),
         Parameter("tau", LOG, POSITIVE),
     )
     elsewhere = "gamlss `SHASHo`"
