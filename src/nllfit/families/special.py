@@ -171,5 +171,6 @@ def _beta_fraction(a: Array, b: Array, logit: Array) -> Array:
 
     x, complement = m.expit(logit), m.expit(-logit)
     count = 100 + m.minimum(4 * m.sqrt(m.minimum(a, b)), 40 / m.absolute(logit - m.log(a / b)))
-    count = m.minimum(count, 8 + b + 12 / m.arcsinh(m.exp(-logit / 2)))  # Past term b it converges geometrically.
+    # Past term b it converges geometrically, and faster still when x is far out in the tail.
+    count = m.minimum(count, 8 + b + m.minimum(12 / m.arcsinh(m.exp(-logit / 2)), 100 * m.exp(logit) / a))
     return count_down(step, m.minimum(count, _MOST_TERMS), np.inf, a, b, x, a * complement - b * x)
