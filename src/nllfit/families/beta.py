@@ -7,8 +7,8 @@ from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.binomial import Binomial
 from nllfit.families.links import LOG, LOGIT
 from nllfit.families.loops import count_down, looping
-from nllfit.families.maths import Array, exp, log, log1m, where
-from nllfit.families.special import Tails, beta_tails, from_one_tail, log_beta_kernel, log_rising
+from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1m, where
+from nllfit.families.special import Tails, beta_tails, from_one_tail, log_beta_kernel, log_rising, stirling_error
 from nllfit.families.support import COUNT, POSITIVE, PROPORTION
 
 _BINOMIAL = Binomial()
@@ -27,7 +27,11 @@ class Beta(Family):
     elsewhere = "`betareg`; SciPy `beta(mu * phi, (1 - mu) * phi)`"
 
     def log_kernel(self, y: Array, mu: Array, phi: Array) -> Array:
-        return log_beta_kernel(*_shapes(mu, phi), log(y) - log1m(y))
+        # log_beta_kernel, with the logs taken straight from the links, which makes a fit much quicker.
+        (a, b), log_mu, log_rest = _shapes(mu, phi), log(mu), log1m(mu)
+        errors = stirling_error(phi) - stirling_error(a) - stirling_error(b)
+        exponent = a * (log(y) - log_mu) + b * (log1m(y) - log_rest)
+        return exponent + (log_mu + log_rest + log(phi)) / 2 - LOG_SQRT_2PI + errors
 
     def log_constant(self, y: Array) -> Array:
         return -log(y) - log1m(y)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -57,15 +58,37 @@ def log_mills_ratio(x: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """log Γ(x) less Stirling's approximation to it, (x - ½) log x - x + ½ log 2π."""
+    return _jax_stirling_error()(1.0 * x) if m.is_jax(m.plain(x)) else _stirling(m.plain(x), 0)
+
+
+def _stirling(x: Array, order: int) -> Array:
+    """Stirling's error, or its first or second derivative."""
     small = x < 8
-    z = m.where(small, x + 8, x)
-    series = _power_series(1 / (z * z), _STIRLING)
+    z, low = m.where(small, x + 8, x), m.where(small, x, 1.0)
+    coefficients = [c * math.prod(range(-2 * k - order, -2 * k)) for k, c in enumerate(_STIRLING)]
+    series = _power_series(1 / (z * z), coefficients) * (1 / z) ** (order + 1)
     # Below 8 the series is too rough, so it is taken at x + 8 and brought down by Γ(x + 1) = x Γ(x).
-    low = m.where(small, x, 1.0)
-    pair = low * (low + 8)
-    rising = (pair + 7) * (pair + 12) * (pair + 15) * (low + 4)
-    descent = (low + 7.5) * m.log(low + 8) - (low + 0.5) * m.log(low) - 8 - m.log(rising)
-    return series / z + m.where(small, descent, 0.0)
+    top, pair, middle = low + 8, low * (low + 8), low + 4
+    factors = pair + 7, pair + 12, pair + 15
+    if order == 0:
+        descent = (low + 0.5) * m.log(top / low) - 8 + m.log(top**7 / (math.prod(factors) * middle))
+    elif order == 1:
+        descent = m.log(top / low) - middle / pair - 1 / middle - 2 * middle * sum(1 / factor for factor in factors)
+    else:
+        bends = sum((4 * middle**2 / factor - 2) / factor for factor in factors)
+        descent = (2 * middle**2 / pair - 9) / pair + 1 / middle**2 + bends
+    return series + m.where(small, descent, 0.0)
+
+
+@cache
+def _jax_stirling_error() -> Callable[[Array], Array]:
+    """Stating the derivatives saves much of the work of every kernel that has a gamma function."""
+    import jax
+
+    error, slope = jax.custom_jvp(lambda x: _stirling(x, 0)), jax.custom_jvp(lambda x: _stirling(x, 1))
+    error.defjvps(lambda tangent, _, x: tangent * slope(x))
+    slope.defjvps(lambda tangent, _, x: tangent * _stirling(x, 2))
+    return error
 
 
 def log_rising(r: Array, y: Array) -> Array:
