@@ -14,7 +14,11 @@ from scipy import stats
 
 import nllfit as nf
 from nllfit import progress
+from nllfit.families.normal import Normal
+from nllfit.families.observed import Observed
 from nllfit.methods.network import fitting, training
+from nllfit.methods.network.calibration import Calibration
+from nllfit.methods.network.head import learn_head
 
 SAVED = Path(__file__).parent / "saved"
 SMALL = nf.Network(widths=[16], members=2, steps=600)
@@ -88,6 +92,15 @@ def test_far_rows_get_the_distribution_of_all_of_y(wave):
     assert model.predict({"x": [np.nan]}).std() > 1.5 * model.predict({"x": [0.5]}).std()
     with pytest.raises(nf.InputError, match="infinite"):
         model.predict({"x": [np.inf]})
+
+
+def test_calibration_comes_back_from_an_overfitted_checkpoint():
+    y = np.random.default_rng(0).normal(size=ROWS)
+    family, observed, offsets = Normal(), Observed(y, np.ones(ROWS)), np.zeros((ROWS, 2))
+    calibration = Calibration(family, learn_head(family, observed, offsets, []), observed, offsets)
+    for log_sigma in (-2, -4, -6, -8, 0):
+        shift, _ = calibration.best(np.tile([0.0, log_sigma], (ROWS, 1, 1)))
+        assert_allclose(shift, [0, -log_sigma], atol=0.02)
 
 
 def test_weights_are_frequencies(x):

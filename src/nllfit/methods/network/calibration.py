@@ -61,7 +61,7 @@ class Calibration:
                 scores["coverage"] = np.average((lower <= y) & (y <= upper), weights=seen.weights)
         return scores
 
-    def best(self, outputs: Array, rounds: int = 6) -> tuple[Array, float]:
+    def best(self, outputs: Array, rounds: int = 50) -> tuple[Array, float]:
         """The shift of the outputs with the least NLL, and that NLL. Each search starts where the last one ended."""
 
         def cost(shifts: Array) -> float:
