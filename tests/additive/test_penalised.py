@@ -187,3 +187,37 @@ def test_a_prior_on_an_intercept_holds_a_scale_back():
 def test_a_level_for_every_row_is_queried(table):
     with pytest.warns(nf.FitWarning, match=r"re\(row\) has one row for each level"):
         nf.fit("y ~ x + re(row)", table.assign(row=table.index))
+
+
+def test_a_group_with_one_row_gets_a_height_and_no_curve(table):
+    data = table.assign(k=table.k.mask(table.index == 0, 9))
+    model = nf.fit("y ~ s(x, by=C(k))", data)
+    assert len(model.smooths) == 4
+    assert_allclose(model.predict({"x": [-1, 1], "k": [9, 9]}).mean(), data.y[0])
+
+
+def test_a_new_group_is_averaged_over_in_any_parameter():
+    rng, group = np.random.default_rng(0), np.arange(40).repeat(20)
+    model = nf.fit("y ~ 0; sigma ~ re(g)", {"g": group, "y": rng.normal(0, np.exp(rng.normal(0, 1.5, 40))[group])})
+    centre, spread = model.coefficients["estimate"].item(), model.smooths["sd"].item()
+    sigmas = np.exp(stats.norm.ppf((np.arange(4000) + 0.5) / 4000, centre, spread))
+    predicted = model.predict({"g": [-1]})
+    assert_allclose(predicted.cdf([0.3, 2, 20]), stats.norm.cdf([0.3, 2, 20], 0, sigmas[:, None]).mean(0), atol=1e-3)
+    assert predicted.variance() == pytest.approx(np.exp(2 * centre + 2 * spread**2), rel=1e-3)
+
+
+def test_with_more_columns_than_rows_intervals_match_the_errors():
+    rng = np.random.default_rng(1)
+    inputs = rng.normal(size=(330, 100))
+    y = rng.normal(inputs @ rng.normal(0, 0.3, 100))
+    model = nf.fit("y ~ X", {"X": inputs[:30], "y": y[:30]}, method=nf.Additive(prior_sd=0.3))
+    band = model.interval({"X": inputs[30:]})
+    assert 0.85 < np.mean((band["lower"] < y[30:]) & (y[30:] < band["upper"])) < 0.98
+
+
+def test_the_likelihood_ratio_keeps_its_level_for_a_random_intercept():
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(150):
+        data = {"g": np.arange(100) // 5, "y": rng.normal(size=100)}
+        p_values.append(nf.likelihood_ratio_test(nf.fit("y ~ 1", data), nf.fit("y ~ re(g)", data)).p_value)
+    assert np.mean(np.array(p_values) < 0.05) < 0.08

@@ -199,6 +199,9 @@ def test_no_rows_give_no_predictions(table, formula, family):
         ("flag ~ x", "binomial", {}, r"trials"),
         ("flag | trials(k) ~ x", "binomial", {"flag": 9}, r"row 4.*more successes than trials"),
         ("y | mean_of(k) ~ x", "normal", {"k": 0}, r"'k' is 0 in row 4"),
+        ("amount | event(g == 'dead') ~ x", "weibull", {}, r"censored on the same side"),
+        ("k | truncated(lower=1) ~ x", "hurdle(poisson)", {}, r"estimate pi"),
+        ("y ~ re(g:h)", "normal", {}, r"each combination"),
         ("y | mean_of(k) ~ x", "laplace", {}, r"mean_of"),
     ],
 )
@@ -263,3 +266,17 @@ def test_a_pole_of_the_likelihood_is_not_passed_off_as_a_fit():
     y = nf.distribution("generalized_pareto", sigma=1, xi=-0.3).sample(15, 0)[:, 0]
     with pytest.raises(nf.ConvergenceError, match="edge"):
         nf.fit("y ~ 1", {"y": y}, family="generalized_pareto")
+
+
+def test_a_class_that_never_occurs_is_a_boundary(table):
+    with pytest.warns(nf.FitWarning, match=r"cut\[4\]"):
+        model = nf.fit("k ~ x", table, family="ordinal(levels=[1, 2, 3, 4, 5])")
+    assert model.status == "boundary"
+    assert_allclose(model.coefficients.iloc[:4], nf.fit("k ~ x", table, family="ordinal").coefficients, rtol=1e-4)
+
+
+def test_a_tweedie_without_zeros_becomes_a_gamma(table):
+    with pytest.warns(nf.FitWarning, match="power goes to its limit of 2"):
+        model = nf.fit("I(amount**2) ~ x", table.assign(amount=np.exp(table.y / 4)), family="tweedie")
+    gamma = nf.fit("I(amount**2) ~ x", table.assign(amount=np.exp(table.y / 4)), family="gamma")
+    assert model.loglik == pytest.approx(gamma.loglik, abs=0.01)

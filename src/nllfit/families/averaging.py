@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Params
 from nllfit.families.blend import Blend
-from nllfit.families.distribution import CHUNK, Distribution, Part, chunks
+from nllfit.families.distribution import CHUNK, Distribution, Floats, Part, chunks
 from nllfit.families.maths import Array
 from nllfit.families.numerics import natural, take
 
 # The nodes needed along the location, by its doubt in units of one observation's spread. Too few make a lumpy mixture.
 _DOUBTS = np.array([1e-7, 0.03, 0.2, 0.5, 1, 2, 6, 12])
 _NODE_COUNTS = np.array([1, 2, 3, 7, 15, 31, 65, 129, 257])
-_SHAPE_DOUBTS = np.array([1e-7, 0.02, 0.1])
-_SHAPE_NODE_COUNTS = np.array([1, 2, 3, 5])
+_SHAPE_DOUBTS = np.array([1e-7, 0.02, 0.1, 0.5, 1.1])
+_SHAPE_NODE_COUNTS = np.array([1, 2, 3, 5, 9, 21])
 
 MOST_SHAPE_DOUBT = 1.0
 """The largest standard deviation used for the raw value of a spread or shape.
@@ -26,24 +28,55 @@ of that side would be values that the data rule out.
 """
 
 
-def average(family: Family, raw: Array, covariance: Array, given: Params) -> Distribution:
-    """The distribution of y when each row's raw values, (rows, k), are normal with this covariance, (rows, k, k)."""
+_MOST_CONJUGATE = 0.1
+"""Up to this variance of a log spread, a closed form is as good as quadrature whatever its real distribution."""
+
+
+def average(
+    family: Family, raw: Array, covariance: Array, given: Params, between: Array = None, is_conjugate: bool = False
+) -> Distribution:
+    """The distribution of y when each row's raw values, (rows, k), are normal.
+
+    Args:
+        covariance: (rows, k, k), of the estimates.
+        between: (rows, k), the further variance of real differences, such as those between groups.
+        is_conjugate: Whether the fit is of the plain kind for which the family's closed form is exact.
+    """
     with np.errstate(all="ignore"):
-        spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
-        shrink = np.fmin(MOST_SHAPE_DOUBT / spread, 1)
-        shrink[:, : len(family.parameters[0].labels)] = 1
-        if closed := family.averaged((spread * shrink) ** 2, **natural(family.linked(raw)), **given):
-            return Distribution(*closed)
-    return Averaged(family, raw, covariance * shrink[:, :, None] * shrink[:, None, :], given)
+        shrink = np.fmin(MOST_SHAPE_DOUBT / np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), 1)
+        shrink[:, : (locations := len(family.parameters[0].labels))] = 1
+        covariance = covariance * shrink[:, :, None] * shrink[:, None, :] if (shrink < 1).any() else covariance
+        closable = (
+            ~(np.diagonal(covariance, axis1=1, axis2=2)[:, locations:] > _MOST_CONJUGATE).any(axis=1) | is_conjugate
+        )
+        if between is not None:
+            covariance = covariance + between[:, :, None] * np.eye(raw.shape[1])
+            closable &= ~(between[:, locations:] > 0).any(axis=1)
+        variances = np.diagonal(covariance, axis1=1, axis2=2)
+        closed = family.averaged(variances, **natural(family.linked(raw)), **given)
+    if closed and closable.all():
+        return Distribution(*closed)
+    return Averaged(family, raw, covariance, given, closed, closable & bool(closed))
 
 
 class Averaged(Distribution):
     """Averages by quadrature, with as many nodes as each row needs. Its `params` are those at the centre."""
 
-    def __init__(self, family: Family, raw: Array, covariance: Array, given: Params) -> None:
+    def __init__(
+        self, family: Family, raw: Array, covariance: Array, given: Params, closed: Any, is_closed: Array
+    ) -> None:
         super().__init__(family, family.linked(raw) | given)
-        self._raw, self._given = raw, given
+        self._raw, self._given, self._closed, self._is_closed = raw, given, closed, is_closed
         self._root = _cholesky(np.nan_to_num(covariance))
+
+    def mean(self) -> Floats:
+        """Where an outer node has tails too heavy for a mean, that at the centre stands in."""
+        means = super().mean()
+        return means if np.isfinite(means).all() else np.where(np.isfinite(means), means, self._centre.mean())
+
+    @property
+    def _centre(self) -> Distribution:
+        return Distribution(self.family, self._params)
 
     @cached_property
     def _rules(self) -> Array:
@@ -57,7 +90,7 @@ class Averaged(Distribution):
         doubt = np.fmax(np.nan_to_num(doubt), step[:, 0] * family.parameters[0].link.unitless)
         shape_doubt = np.abs(self._root[:, 1:]).max(axis=(1, 2), initial=0)
         along = _NODE_COUNTS[np.searchsorted(_DOUBTS, np.fmax(doubt, np.abs(step[:, 1:]).max(axis=1, initial=0)))]
-        return 10 * along + _SHAPE_NODE_COUNTS[np.searchsorted(_SHAPE_DOUBTS, shape_doubt)]
+        return 100 * along + _SHAPE_NODE_COUNTS[np.searchsorted(_SHAPE_DOUBTS, shape_doubt)]
 
     def _legal(self, raw: Array) -> Params:
         """The parameters at these raw values, held inside their domains where the link does not see to that."""
@@ -68,6 +101,9 @@ class Averaged(Distribution):
         return params
 
     def _parts(self, rows: Array, positions: Array) -> Iterator[Part]:
+        for at in chunks(positions[self._is_closed[rows[positions]]], CHUNK):
+            yield at, lambda at=at: (self._closed[0], take(self._closed[1], rows[at]))  # type: ignore[misc]
+        positions = positions[~self._is_closed[rows[positions]]]
         blend, rules = Blend(self.family), self._rules[rows[positions]]
 
         def at_nodes(chosen: Array, nodes: Array, shares: Array) -> tuple[Family, Params]:
@@ -76,7 +112,7 @@ class Averaged(Distribution):
             return blend, self._legal(raw) | take(self._given, chosen) | {blend.share_name: shares}
 
         for rule in np.flatnonzero(np.bincount(rules)):
-            nodes, shares = _rule(*divmod(int(rule), 10), self._raw.shape[1] - 1)
+            nodes, shares = _rule(*divmod(int(rule), 100), self._raw.shape[1] - 1)
             for at in chunks(positions[rules == rule], max(2 * CHUNK // nodes.size, 16)):
                 yield at, lambda at=at, nodes=nodes, shares=shares: at_nodes(rows[at], nodes, shares)  # type: ignore[misc]
 
@@ -104,9 +140,12 @@ def _rule(along: int, across: int, others: int) -> tuple[Array, Array]:
     first, first_shares = _line(along)
     if others == 0 or across == 1:
         rest, rest_shares = np.zeros((1, others)), np.ones(1)
-    elif others == 1:
-        line, rest_shares = _line(across)
-        rest = line[:, None]
+    elif others == 1 or (others == 2 and across > 9):
+        line, shares = _line(across if others == 1 else 11)
+        rest, rest_shares = (
+            np.array([*product(line, repeat=others)]),
+            np.prod([*product(shares, repeat=others)], axis=1),
+        )
     else:  # Two points on each axis, since a full grid would grow exponentially.
         rest = np.sqrt(others) * np.concatenate([np.eye(others), -np.eye(others)])
         rest_shares = np.full(len(rest), 1 / len(rest))

@@ -62,7 +62,7 @@ def walls_around(family: Family, start: Array, leeway: float | None = None) -> A
     """Limits, (2, k), on the log of each positive spread and shape, either side of these raw values."""
     walls = np.outer([-np.inf, np.inf], np.ones(len(start)))
     for parameter, at in _walled(family):
-        walls[:, at] = parameter.link.log(start[at]) + np.array([[-1], [1]]) * (leeway or parameter.leeway)
+        walls[:, at] = wall_scale(parameter, start[at]) + np.array([[-1], [1]]) * (leeway or parameter.leeway)
     return walls
 
 
@@ -124,13 +124,18 @@ def _padded(lines: Array, size: int) -> Array:
 
 
 def _walled(family: Family) -> list[tuple[Parameter, slice]]:
-    positive = [(p, at) for p, at in family.layout() if (p.domain.lower, p.domain.upper) == (0, np.inf)]
-    return [(p, at) for p, at in positive if at.start > 0]
+    """The spreads and shapes that are positive, or that lie in an open interval."""
+    return [(p, at) for p, at in family.layout() if at.start and np.isfinite(p.domain.lower) and not p.domain.closed]
+
+
+def wall_scale(parameter: Parameter, raw: Array) -> Array:
+    """The scale on which walls stand: a log or a logit."""
+    return raw if parameter.link.unitless else parameter.link.log(raw)
 
 
 def _near_wall(family: Family, raw: Array, walls: Array) -> bool:
     for parameter, at in _walled(family):
-        logs = parameter.link.log(raw[at])
+        logs = wall_scale(parameter, raw[at])
         if min((logs.min(axis=1) - walls[0, at]).min(), (walls[1, at] - logs.max(axis=1)).min()) < WALL_REACH:
             return True
     return False
@@ -148,7 +153,7 @@ def _kernel(family: Family, kind: str) -> Callable[..., Array]:
 
     def row_nll(raw: tuple[Array, ...], data: Array, setting: Array) -> Array:
         if kind == "wall":
-            logs = [(j, p.link.log(raw[j])) for p, at in _walled(family) for j in range(at.start, at.stop)]
+            logs = [(j, wall_scale(p, raw[j])) for p, at in _walled(family) for j in range(at.start, at.stop)]
             excesses = [excess for j, log in logs for excess in (setting[0, j] - log, log - setting[1, j])]
             return data[0] * sum(exp(_STEEPNESS * excess) for excess in excesses) / _STEEPNESS
         maths.rounding.set(setting)

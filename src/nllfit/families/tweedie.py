@@ -27,7 +27,7 @@ class Tweedie(Family):
     parameters: tuple[Parameter, ...] = (
         Parameter("mu", LOG, POSITIVE),
         Parameter("phi", LOG, POSITIVE, leeway=40.0),  # Its units change with the power.
-        Parameter("power", LOGIT_FROM_ONE, LOGIT_FROM_ONE.range),
+        Parameter("power", LOGIT_FROM_ONE, LOGIT_FROM_ONE.range, leeway=11.0),
     )
     elsewhere = "`tweedie::dtweedie`, mgcv `tw`"
 

@@ -72,7 +72,10 @@ def atom_variables(atom: Atom, table: Table) -> list[Variable]:
     if atom.function is None:
         return [infer_variable(atom.inputs[0], table)]
     inputs = [Variable(code, "labels" if atom.function in ("C", "re") else "numbers") for code in atom.inputs]
-    return [*inputs, *([infer_variable(atom.options["by"], table)] if "by" in atom.options else [])]
+    if "by" not in atom.options:
+        return inputs
+    by = atom.options["by"]
+    return [*inputs, Variable(by, "labels") if "by_factor" in atom.options else infer_variable(by, table)]
 
 
 def side_variables(side: Side, table: Table) -> list[Variable]:
@@ -94,11 +97,13 @@ def learn_design(side: Side, frames: Iterable[Frame]) -> Design:
         if atom.function == "re":
             penalised.append(RandomIntercept(atom.name, last, learn_levels(frames, last)))
         elif last.kind == "labels":
-            group = Atom(str(last), None, (last.code,))
-            factor = Factor(str(last), last, learn_levels(frames, last))
+            name = f"C({last.code})" if "by_factor" in atom.options else str(last)
+            group, factor = Atom(name, None, (last.code,)), Factor(name, last, learn_levels(frames, last))
             penalised += learn_smooths(frames, atom, factor)
             # Each group's curve is centred, so its height needs a term, unless the formula has one already.
-            if last.code not in random_groups and not any(t[0].inputs == group.inputs and len(t) == 1 for t in linear):
+            if last.code not in random_groups and not any(
+                len(t) == 1 and isinstance(parts[t[0]], Factor) and t[0].inputs == group.inputs for t in linear
+            ):
                 parts[group] = replace(factor, reference=0)
                 linear = sorted([*linear, (group,)], key=len)
         else:

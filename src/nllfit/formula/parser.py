@@ -177,6 +177,8 @@ def _expand(right: str, others: tuple[str, ...]) -> list[list[tuple[str, str]]]:
 
     if re.search(r"(?<!\w)\(\s*[01]\b[^()]*\|", right) or len(_split(right, "|")) > 1:
         raise InputError(f"Cannot read {right.strip()!r}. A random intercept is written re(g).")
+    if re.search(r"\bre\([^()`]*[:/]", right):
+        raise InputError("re takes one column. For nested groups, add a column that names each combination.")
     parser = DefaultFormulaParser(feature_flags=set())
     context = {"__formulaic_variables_available__": others, "__formulaic_variables_used_lhs__": ()}
     try:
@@ -240,7 +242,11 @@ def _atom(text: str, method: str) -> Atom:
     for name, value in given.items():
         if name not in option_names:
             raise InputError(f"{text} has no option {name!r}. It takes {', '.join(option_names) or 'none'}.")
-        options[name] = unparse(value) if name == "by" else _literal(value, text)
+        match name, value:
+            case "by", ast.Call(func=ast.Name(id="C"), args=[group], keywords=[]):
+                options |= {"by": unparse(group), "by_factor": True}
+            case _:
+                options[name] = unparse(value) if name == "by" else _literal(value, text)
     atom = Atom(text, function, tuple(map(unparse, inputs)), options)
     if not atom.columns and function != "offset":
         raise InputError(f"{text} names no column.")

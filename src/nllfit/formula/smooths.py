@@ -119,7 +119,16 @@ def learn_smooths(frames: Iterable[Frame], atom: Atom, by: Variable | Factor | N
     if isinstance(by, Variable):
         return [Smooth(atom.name, inputs, splines, by)]
     names = [f"{atom.name}[{level}]" for level in by.levels] if by else [atom.name]
-    return [_centred(frames, Smooth(name, inputs, splines, by, level)) for level, name in enumerate(names)]
+    smooths = [Smooth(name, inputs, splines, by, level) for level, name in enumerate(names)]
+    return [_centred(frames, smooth) for smooth in smooths if by is None or _has_extent(frames, smooth)]
+
+
+def _has_extent(frames: Iterable[Frame], smooth: Smooth) -> bool:
+    """A group whose rows share one value of an input has a height, but no curve."""
+    taken = [(frame, smooth.multiplier(frame) != 0) for frame in frames]
+    return all(
+        np.ptp(np.concatenate([frame[variable][rows] for frame, rows in taken])) > 0 for variable in smooth.inputs
+    )
 
 
 def _for_each_input(atom: Atom, option: str, default: Any) -> list[Any]:

@@ -38,6 +38,8 @@ class Fit:
     """The loss at each iteration."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the summary, on how the fit was made."""
+    test_df: float | None = None
+    """The degrees of freedom for a likelihood-ratio test, where a penalty makes them differ from `edf`."""
 
 
 @dataclass(frozen=True)

@@ -201,6 +201,8 @@ class _Reader:
             variable = self.outcome.roles.get(role)
             if variable and not variable.columns and len(end) and np.isfinite(limit[0]) and np.isinf(end).all():
                 raise InputError(self._idle_limit(role.removeprefix("truncated_"), variable.code))
+        if self.family.name in ("zero_inflated", "hurdle") and len(first) and (first > 0).all():
+            raise InputError(f"With every 0 truncated, nothing is left to estimate pi from. Drop {self.family.name}.")
         inside = (y >= first) & (y <= last)
         if censored:
             overlap = np.maximum(censored[0], lower) < np.minimum(censored[1], upper)

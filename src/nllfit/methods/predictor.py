@@ -49,6 +49,10 @@ class Doubt(NamedTuple):
     """(rows, k, k)."""
     degrees: Array = np.inf
     """Degrees of freedom for the location's standard error."""
+    between: Array = None
+    """(rows, k): the further variance that comes from being in a new group."""
+    is_conjugate: bool = False
+    """Whether the location has no prior, and each spread is one number."""
 
 
 class NormalPredictor(Predictor):
@@ -57,18 +61,23 @@ class NormalPredictor(Predictor):
     always_averages: ClassVar[bool] = False
 
     def raw(self, frame: Frame) -> tuple[Array, Array | None]:
-        """The raw values at the estimates, (rows, k), and any covariance that even a plain prediction averages over."""
+        """The raw values at the estimates, (rows, k), and any `Doubt.between`, which even a plain prediction has."""
         raise NotImplementedError
 
     def doubt(self, frame: Frame) -> Doubt:
         raise NotImplementedError
 
     def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
-        raw, covariance = self.doubt(frame)[:2] if uncertainty or self.always_averages else self.raw(frame)
-        raw = frame.spread_out(_where_legal(family, frame, raw))
-        if covariance is None:
+        if uncertainty or self.always_averages:
+            doubt = self.doubt(frame)
+        else:
+            raw, between = self.raw(frame)
+            doubt = Doubt(raw, None if between is None else np.zeros((*raw.shape, raw.shape[1])), between=between)
+        raw = frame.spread_out(_where_legal(family, frame, doubt.centre))
+        if doubt.covariance is None:
             return Distribution(family, family.linked(raw) | given)
-        return average(family, raw, frame.spread_out(covariance), given)
+        between = None if doubt.between is None else frame.spread_out(doubt.between)
+        return average(family, raw, frame.spread_out(doubt.covariance), given, between, doubt.is_conjugate)
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
         """Move the raw values in the direction that changes the quantity most, so that the bounds are legal values."""
@@ -77,6 +86,9 @@ class NormalPredictor(Predictor):
             frame.spread_out(_where_legal(family, frame, doubt.centre)),
             frame.spread_out(doubt.covariance),
         )
+
+        if doubt.between is not None:
+            covariance = covariance + frame.spread_out(doubt.between)[:, :, None] * np.eye(centre.shape[1])
 
         def at(raw: Array) -> Array:
             return quantity(natural(family.linked(raw)))

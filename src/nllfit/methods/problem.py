@@ -53,6 +53,8 @@ class Problem:
         self.total_weight = float(self.n_rows if self.weights is None else sum(frame.weights.sum() for frame in frames))
         self.outcome = self.outcome.with_classes(frames)
         self.fingerprint = self.outcome.fingerprint(frames)
+        if self.formula.response.is_censored:
+            self._require_two_sides(frames)
         has_dispersion = len(self.family.parameters) > 1 and not self.family.has_classes
         if self.weights is not None and has_dispersion and any(np.any(frame.weights % 1) for frame in frames):
             self.warnings.append(
@@ -60,3 +62,11 @@ class Problem:
                 f"If they divide the variance, as in R and glum, write {self.formula.response.name} | mean_of(w)."
             )
         return frames
+
+    def _require_two_sides(self, frames: list[Frame]) -> None:
+        kinds = {event.kind for frame in frames for event in self.outcome.observe(frame).events() if event.sign > 0}
+        if kinds <= {"above"} or kinds == {"below"}:
+            raise InputError(
+                f"Every row of {self.formula.response.name} is censored on the same side, so nothing says where it "
+                "lies. Check the events or the limits."
+            )

@@ -118,7 +118,13 @@ def minimize(
         history.append(point.value)
     assert inverse is not None
     # A valley that curves on its way to infinity is slow to follow, and by now nothing is left to gain along it.
-    is_runaway = most_steps > 100 and last_decrement < 1e-4 and reach > RUNAWAY and point.curvature is not None
+    is_runaway = (
+        len(history) > 100
+        and history[-50] - history[-1] < 0.02
+        and last_decrement < 0.01
+        and reach > RUNAWAY
+        and point.curvature is not None
+    )
     return Result("boundary" if is_runaway else "failed", point.x, point.value, point, inverse, history)
 
 

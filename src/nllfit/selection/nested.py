@@ -1,5 +1,6 @@
 """The likelihood-ratio test between two nested fits."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ def likelihood_ratio_test(first: Model, second: Model) -> LikelihoodRatio:
     for model in (first, second):
         if not model.record.method.startswith(("additive", "function")):
             raise InputError(f"A {model.record.method} model has no count of parameters to test. Use nllfit.compare.")
+        if re.search("errors=robust|cluster=", model.record.method):
+            raise InputError(
+                "The test trusts the likelihood, and robust errors do not. Use the coefficients' p-values."
+            )
     small, large = sorted((first, second), key=lambda model: model.edf)
     if small.record.response != large.record.response:
         raise InputError("The models have different responses, so their likelihoods cannot be compared.")
@@ -42,7 +47,10 @@ def likelihood_ratio_test(first: Model, second: Model) -> LikelihoodRatio:
             "A missing value in one model's inputs is the usual cause: drop those rows, and fit both again."
         )
     on_edge = _is_on_edge(small, large)
-    statistic, df = 2 * (large.loglik - small.loglik), large.edf - small.edf
+    statistic, df = (
+        2 * (large.loglik - small.loglik),
+        (large.record.fit.test_df or large.edf) - (small.record.fit.test_df or small.edf),
+    )
     is_penalised = large.log_evidence is not None or small.log_evidence is not None
     if not is_penalised and (df < 0.5 or statistic < -1e-4):
         raise InputError(
@@ -61,7 +69,10 @@ def _is_on_edge(small: Model, large: Model) -> bool:
     inner, outer = repr(small.family), repr(large.family)
     if inner == outer or (small.family.name == large.family.name and "(" not in outer):
         return False
-    if (small.family.name, large.family.name) in _LIMITS or outer == f"zero_inflated({inner})":
+    if (
+        any(re.sub(rf"\b{limit}\b", whole, inner) == outer for limit, whole in _LIMITS)
+        or outer == f"zero_inflated({inner})"
+    ):
         return True
     raise InputError(
         f"The test does not hold between the families {inner} and {outer}. Use their AIC, or nllfit.compare."

@@ -1,11 +1,12 @@
 """Fits with no finite optimum: which coefficients run away, and how to hold them so that the rest can be used."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from nllfit.families.likelihood import WALL_REACH
+from nllfit.families.likelihood import wall_scale
 from nllfit.families.maths import Array
 from nllfit.methods.additive.objective import Objective
 from nllfit.optimize.newton import RUNAWAY, Result
@@ -25,7 +26,8 @@ class Boundary(NamedTuple):
     at_wall: bool
 
 
-def find_boundary(objective: Objective, result: Result) -> Boundary | None:
+def find_boundary(objective: Objective, result: Result, scales: Array) -> Boundary | None:
+    """`scales` are the norms of the columns, in their predictors' units."""
     layout, heading = objective.rows.layout, -result.inverse.times(result.point.gradient)
     sums, walled = objective.sums(result.point.x), []
     if sums.wall > 0:
@@ -38,11 +40,25 @@ def find_boundary(objective: Objective, result: Result) -> Boundary | None:
                 walled[-1][layout.places[j]] = drift[layout.places[j]] / np.sqrt(abs(push @ drift))
         heading = heading + drift
     if not walled and result.outcome != "boundary":
-        return None
+        # A tail that falls doubly exponentially loses its gradient before any step shows that it is running away.
+        is_doubtful = (result.inverse.variances() * scales**2).max(initial=0) > _BOUNDLESS**2
+        flat = _flat_directions(objective, result) if is_doubtful else np.zeros((layout.size, 0))
+        free_moves = [move for direction in flat.T for move in _free_moves(objective, result, direction)]
+        return Boundary(*[np.transpose(free_moves)] * 2, np.sum(free_moves, axis=0), False) if free_moves else None
     flat = _flat_directions(objective, result)
     if not walled and not flat.shape[1]:
         flat = heading[:, None] / np.sqrt(abs(heading @ result.point.gradient))
     return Boundary(np.column_stack([flat, *walled]), flat, heading, bool(walled))
+
+
+def _free_moves(objective: Objective, result: Result, direction: Array) -> list[Array]:
+    """The direction or its opposite, if going a standard error that way costs nothing. It should cost a half."""
+    alone = replace(objective, latest=[])
+    for length in (1, _BOUNDLESS / objective.reach(direction)):  # The shorter is for when the longer overflows.
+        values = [alone.at(result.point.x + side * length * direction, False).value for side in (1, -1)]
+        if np.isfinite(min(values)):
+            return [(1, -1)[np.argmin(values)] * direction] * bool(min(values) < result.point.value + 1e-3)
+    return []
 
 
 def draw_walls_in(objective: Objective, x: Array) -> bool:
@@ -51,7 +67,7 @@ def draw_walls_in(objective: Objective, x: Array) -> bool:
     raw = np.hstack([sample.layout.raw(block.matrices, x) for block in sample.blocks])
     is_split = np.zeros(len(raw), bool)
     for parameter, at in sample.blocks[0].family.layout():
-        logs = parameter.link.log(raw[at])
+        logs = wall_scale(parameter, raw[at])
         room = np.minimum(logs.min(axis=1) - walls[0, at], walls[1, at] - logs.max(axis=1))
         is_split[at] = (np.ptp(logs, axis=1) > _WIDEST_RANGE) & (room < _WIDEST_RANGE / 2)
     if is_split.any():

@@ -22,7 +22,7 @@ def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
     for parameter, terms in _names(inference, inference.solution.aliased, Product).items():
         yield (
             f"In {parameter}, {listed(terms)} {'is' if len(terms) == 1 else 'are'} constant or aliased with earlier "
-            "terms, so the estimate is NaN. Predictions are unaffected."
+            "terms, so the estimate is NaN. It counts as 0, which changes no prediction for rows like these."
         )
     for parameter, terms in _names(inference, inference.runaway, object).items():
         yield _boundary(inference, parameter, listed(terms))
@@ -64,6 +64,12 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
     ending = "Those terms have no standard errors. Predictions are at the limit."
     if predictor < layout.locations and inference.family.restarts:
         return f"The data do not settle {parameter} along {terms}: a component has vanished. {ending} Try fewer."
+    if (
+        predictor < layout.locations
+        and (inference.runaway & ~layout.is_location).any()
+        and not inference.family.has_classes
+    ):
+        return f"{parameter} has no finite estimate along {terms}, as the other parameters go to their limits. {ending}"
     if predictor < layout.locations:
         return (
             f"{parameter} has no finite estimate along {terms}: the response is perfectly predicted in some rows "

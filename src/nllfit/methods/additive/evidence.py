@@ -55,12 +55,15 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
     layout, tolerance, n_rows = objective.rows.layout, objective.tolerance, len(objective.rows)
     state = Restricted(x, log_strengths, np.zeros(layout.size), np.zeros(len(layout.places)))
     moving = np.array([objective.free[at].any() for at in layout.places])
-    moving[: layout.locations] &= bool(penalties.learned)
+    # The adjustment is for the spread. A shape can make the location vanish from the model, and would be drawn there.
+    parameters = objective.rows.blocks[0].family.parameters
+    spread = next((i for i, p in enumerate(parameters) if i and (p.domain.lower, p.domain.upper) == (0, np.inf)), None)
+    moving &= [i == spread or (i == 0 and bool(penalties.learned)) for i in layout.parameters]
     # An error e in the slope moves an estimate by about e / √n standard errors, so on many rows a stale one will do.
     patience, stale = 0.02 * np.sqrt(n_rows) * (n_rows > 5000), np.inf
     reach, edf, of_strengths, of_steps = 0.0, objective.free.sum(), _Damper(), _Damper(np.zeros(layout.size))
     for round_number in range(_MOST_ROUNDS if penalties.learned else 30):
-        if stale > patience:
+        if stale > patience and moving.any():
             _refresh_slope(objective, state, DIFFERENCE * objective.units * moving)
             stale = 0.0
 
@@ -110,12 +113,21 @@ def _refresh_slope(objective: Objective, state: Restricted, steps: Array) -> Non
         state.slope, state.shifts = rows.log_determinant_slope(state.x, location, steps)
         objective.tilt = state.slope * ~layout.is_location
         # The term is straight in a log scale unless coefficients are shrunk, since a larger scale shrinks them more.
-        shrunk = (location.root.T * objective.precision) @ location.root
-        own, each = location.diagonal * objective.precision, location.variances() * objective.precision
-        partly = each.sum() - (shrunk**2).sum() - own @ (2 * each - own)
-        edf = max((objective.free & layout.is_location).sum() - each.sum(), 1e-9)
-        objective.bend = objective.tilt * np.sqrt(2 * max(partly, 0)) / edf
+        edf = max((objective.free & layout.is_location).sum() - location.variances() @ objective.precision, 1e-9)
+        objective.bend = objective.tilt * np.sqrt(2 * partly_shrunk(location, objective.precision)) / edf
         objective.bend_origin = objective.bend @ state.x
+
+
+def partly_shrunk(inverse: Inverse, precision: Array) -> float:
+    """Σ B (1 - B), over the shares B by which a prior shrinks independent directions."""
+    if not precision.any():
+        return 0.0
+    root, own, each = (
+        inverse.root * np.sqrt(precision)[:, None],
+        inverse.diagonal * precision,
+        inverse.variances() * precision,
+    )
+    return max(each.sum() - ((root.T @ root) ** 2).sum() - own @ (2 * each - own), 0.0)
 
 
 class _Score(NamedTuple):

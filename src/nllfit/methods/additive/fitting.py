@@ -76,6 +76,7 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
             loglik=float(constant - solution.estimate.nll),
             edf=float(inference.edf.sum()),
             log_evidence=inference.log_evidence(constant) if inference.is_penalised else None,
+            test_df=inference.test_df if inference.is_penalised else None,
             tables=tables,
             history=[float(value - constant) for value in solution.history],
             notes=[convexity, *([f"Standard errors are robust{clustering}."] if robust else [])],

@@ -12,6 +12,7 @@ from nllfit.families.maths import LOG_SQRT_2PI, Array
 from nllfit.formula.design import Design, Term
 from nllfit.formula.smooths import RandomIntercept
 from nllfit.formula.terms import Product
+from nllfit.methods.additive.evidence import partly_shrunk
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.penalties import Penalties
 from nllfit.methods.additive.predictor import AdditivePredictor
@@ -51,6 +52,12 @@ class Inference:
         estimate = self.solution.estimate
         shrinkage = estimate.objective.precision * estimate.inverse.variances() if self.is_penalised else 0.0
         return ~self.solution.aliased - np.asarray(shrinkage)
+
+    @property
+    def test_df(self) -> float:
+        """What chance alone adds to twice the log-likelihood. A coefficient kept by a share B adds 2B - B²."""
+        estimate = self.solution.estimate
+        return float(self.edf.sum() + partly_shrunk(estimate.inverse, estimate.objective.precision))
 
     def _in_users_units(self, inverse: Inverse, inflation: float = 1.0) -> Inverse:
         return Inverse(self.solution.to_users(inverse.root) * np.sqrt(inflation), inverse.diagonal * inflation)
@@ -186,15 +193,15 @@ class Inference:
 
     def predictor(self) -> AdditivePredictor:
         solution = self.solution
-        estimates = solution.to_users(solution.estimate.x)
         return AdditivePredictor(
             self.designs,
             self.layout.parameters,
-            estimates,
-            np.where(self.layout.is_location, estimates, solution.to_users(solution.posterior.x)),
+            solution.to_users(solution.estimate.x),
+            solution.to_users(solution.posterior.x),
             self.covariance.root,
             self.covariance.diagonal,
             self._sensitivity * (self.robust is None),
             float(self.robust.degrees if self.robust else 1e18),
             self.group_variances,
+            is_conjugate=not self.is_penalised and all(design.width <= 1 for design in self.designs[1:]),
         )

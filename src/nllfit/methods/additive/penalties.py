@@ -57,11 +57,11 @@ class Penalties:
         ratios = [np.abs(information[prior.columns]) / prior.shape for prior in self.learned]
         return [np.log(np.sort(ratio[ratio > 0])[::-1] if ratio.any() else np.ones(1)) for ratio in ratios]
 
-    def first_strengths(self, information: Array, layout: Layout, n_rows: int) -> Array:
+    def first_strengths(self, information: Array, layout: Layout, n_rows: int, is_stiff: bool) -> Array:
         """The location starts supple, lest a curve be taken for noise. The rest start stiff, lest a scale collapse."""
         strengths = []
         for prior, balance in zip(self.learned, self.balances(information), strict=True):
-            if prior.predictor >= layout.locations:
+            if is_stiff or prior.predictor >= layout.locations:
                 strengths.append(balance[0])
             elif isinstance(prior.term, Smooth):
                 strengths.append(balance[min(len(balance) // 2, n_rows // (8 * len(self.learned)))])

@@ -36,6 +36,7 @@ class AdditivePredictor(NormalPredictor):
     """The most degrees of freedom that the standard error has."""
     group_variances: list[dict[str, float]]
     """For each raw value, the variance of each random intercept."""
+    is_conjugate: bool
 
     @cached_property
     def layout(self) -> Layout:
@@ -61,18 +62,14 @@ class AdditivePredictor(NormalPredictor):
         covariance = np.concatenate(map_threads(covariances, range(0, frame.n_rows or 1, _CHUNK)))
         with np.errstate(divide="ignore"):
             degrees = np.minimum(0.5 / np.abs(covariance @ self.sensitivity @ self.sensitivity), self.degrees)
-        unseen = self._unseen_groups(frame)
         centre = self.layout.raw(matrices, self.centre).T
-        return Doubt(centre, covariance if unseen is None else covariance + unseen, np.maximum(degrees, 1))
+        return Doubt(centre, covariance, np.maximum(degrees, 1), self._unseen_groups(frame), self.is_conjugate)
 
     def _unseen_groups(self, frame: Frame) -> Array | None:
-        """The covariance that new levels of random intercepts bring, if there are any."""
-        covariance = None
+        """The variance that new levels of random intercepts bring to each raw value, if there are any."""
+        variances = np.zeros((frame.n_rows, len(self.parameters))) if any(self.group_variances) else None
         for j, index in enumerate(self.parameters):
             for term in self.designs[index].terms:
-                if isinstance(term, RandomIntercept) and (unseen := term.build(frame).codes == term.width).any():
-                    covariance = (
-                        np.zeros((frame.n_rows, *[len(self.parameters)] * 2)) if covariance is None else covariance
-                    )
-                    covariance[unseen, j, j] += self.group_variances[j][term.name]
-        return covariance
+                if isinstance(term, RandomIntercept) and variances is not None:
+                    variances[term.build(frame).codes == term.width, j] += self.group_variances[j][term.name]
+        return variances if variances is not None and variances.any() else None

@@ -94,7 +94,8 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     if penalties.learned:
         information = sample.sums(constant, True).curvature
         assert information is not None
-        log_strengths = penalties.first_strengths(information.diagonal(), layout, len(rows))
+        is_stiff = bool(rows.blocks[0].family.restarts)  # Supple components would weave between the clusters.
+        log_strengths = penalties.first_strengths(information.diagonal(), layout, len(rows), is_stiff)
         objective.precision = penalties.precision(log_strengths)
     start, guide = _approach(objective, constant, gram_inverse, seed, wants_guide=not penalties.learned)
 
@@ -183,9 +184,9 @@ def _settle(
             f"The fit found no optimum in {len(result.history)} steps. The likelihood may be highest at the edge of "
             "what the family or a link allows. Try the default links, fewer terms, or another family."
         )
-    if boundary := find_boundary(objective, result):
-        widths = [at.stop - at.start for at in objective.rows.layout.places]
-        scales = np.sqrt(gram.diagonal()) / np.repeat(objective.units, widths)
+    widths = [at.stop - at.start for at in objective.rows.layout.places]
+    scales = np.sqrt(gram.diagonal()) / np.repeat(objective.units, widths)
+    if boundary := find_boundary(objective, result, scales):
         objective.free = objective.free & ~held_coefficients(boundary, scales)
     if objective.rows.rounding:
         return _optimum_at(objective, _sharpen(objective, result.x)), boundary, result.history

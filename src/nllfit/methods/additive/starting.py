@@ -81,13 +81,15 @@ def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int)
 
 
 def settle_in_turn(objective: Objective, start: Array) -> Array:
-    """Fit the location with the rest held, then the rest. Far from the optimum, a joint step is a poor one."""
-    is_location = objective.rows.layout.is_location
-    if not (objective.free & ~is_location).any():
+    """Fit the location alone, then the spread alone. Far from their optimum, shapes would twist to make up for them."""
+    layout = objective.rows.layout
+    owners = np.repeat(layout.parameters, [at.stop - at.start for at in layout.places])
+    if not (objective.free & (owners > 0)).any():
         return start
     rough = Tolerance(objective.tolerance.negligible, reach=0.1, misjudged=np.inf)
-    for chosen, steps in ((is_location, 3), (~is_location, 8)):
-        start = minimize(replace(objective, free=objective.free & chosen), start, rough, most_steps=steps).point.x
+    for parameter, steps in ((0, 3), (1, 8)) * min(max(layout.parameters), 2):
+        alone = replace(objective, free=objective.free & (owners == parameter))
+        start = minimize(alone, start, rough, most_steps=steps).point.x
     return start
 
 

@@ -123,7 +123,7 @@ class ProcessPredictor(NormalPredictor):
             degrees = 4 + 2 / (noise_share**2 * np.expm1(4 * of_sigma))
         centre[:, 1] += of_sigma + np.log1p(-2 / degrees) / 2
         covariance[:, 0, 0], covariance[:, 1, 1] = of_mean * (1 - 2 / degrees), 0.5 / degrees
-        return average(family, centre, covariance, given)
+        return average(family, centre, covariance, given, is_conjugate=True)
 
     def doubt(self, frame: Frame) -> Doubt:
         read, k = [process.inputs.read(frame) for process in self.processes], len(self.parameters)
