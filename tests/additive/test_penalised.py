@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
-from sklearn.linear_model import LogisticRegression
 
 import nllfit as nf
 
@@ -138,8 +137,12 @@ def test_groups_that_do_not_differ_have_no_spread():
 
 def test_a_prior_is_l2_regularisation(table):
     model = nf.fit("flag ~ x + z", table, family="bernoulli", method=nf.Additive(prior_sd=0.2))
-    peer = LogisticRegression(C=0.04, tol=1e-12, solver="newton-cholesky").fit(table[["x", "z"]], table.flag)
-    assert_allclose(model.coefficients["estimate"], [*peer.intercept_, *peer.coef_[0]], rtol=1e-6)
+
+    def loss(b):
+        eta = b[0] + b[1] * table.x + b[2] * table.z
+        return (np.logaddexp(0, eta) - table.flag * eta).sum() + (b[1] ** 2 + b[2] ** 2) / (2 * 0.2**2)
+
+    assert_allclose(model.coefficients["estimate"], optimize.minimize(loss, np.zeros(3)).x, atol=1e-5)
     same = nf.fit("flag ~ x + z", table, family="bernoulli", method="additive(prior_sd={('p', 'x'): 0.2, p: 0.2})")
     assert same.loglik == pytest.approx(model.loglik)
     with pytest.raises(nf.InputError, match="Did you mean 'x'"):
