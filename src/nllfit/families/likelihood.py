@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,12 @@ class Derivatives(NamedTuple):
     """(pairs, rows), in the order of `pairs(k)`."""
     wall: float
     """How much of the summed NLL is the penalty that keeps spreads and shapes finite."""
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`. In JAX 0.10, the last for Python 3.11, the older code generator is as good and twice as quick."""
+    quick = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    return jax.jit(function, compiler_options=quick if jax.__version_info__[:2] == (0, 10) else None)
 
 
 def pairs(k: int) -> list[tuple[int, int]]:
@@ -89,7 +95,9 @@ def derivatives(
     else:
         lines = np.zeros((1 + k + len(pairs(k)), count))
         for kind, rows, data in terms:
-            lines[:, rows] += _run(_kernel(family, kind), raw[:, rows], data, rounding)
+            chosen = raw if isinstance(rows, slice) else raw.take(rows, axis=1)
+            for line, part in zip(lines, _run(_kernel(family, kind), chosen, data, rounding), strict=True):
+                line[rows] += part
     wall = 0.0
     if walls is not None and _near_wall(family, raw, walls):
         weights = np.zeros(count)
@@ -190,4 +198,4 @@ def _kernel(family: Family, kind: str) -> Callable[..., Array]:
             hessian += column[j:]
         return jnp.stack([nll, *gradient, *hessian])
 
-    return jax.jit(kernel)
+    return jit(kernel)

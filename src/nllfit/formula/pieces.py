@@ -154,8 +154,10 @@ def _cell_sums(rows: Array, columns: Array, values: Array, shape: tuple[int, int
     return cells.toarray()
 
 
-def for_products(piece: Piece) -> Piece:
+def for_products(piece: Piece, often: bool = False) -> Piece:
     """The piece as `cross` takes it. A surface is written out, since BLAS multiplies it faster so."""
+    if often and isinstance(piece, Dense) and piece.width <= 32:  # Short rows are slow to weight, and columns are not.
+        return piece if piece.values.strides[0] <= piece.values.itemsize else Dense(np.asfortranarray(piece.values))
     is_surface = isinstance(piece, Sparse) and piece.transform is not None and not (piece.is_cubic or piece.partial)
     return Dense(piece.dense()) if is_surface else piece
 

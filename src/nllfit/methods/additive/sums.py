@@ -122,7 +122,10 @@ class Rows:
             yield int(j), third
 
     def _add_products(self, products: Products, block: Block, weights: PairWeights) -> None:
-        pieces = [[for_products(piece) for piece in matrix.pieces] for matrix in block.matrices]
+        pieces = [
+            [for_products(piece, often=len(self.layout.places) > 2) for piece in matrix.pieces]
+            for matrix in block.matrices
+        ]
         for (a, b), row_weights in weights:
             for i, left in enumerate(pieces[self.layout.parameters[a]]):
                 for j, right in enumerate(pieces[self.layout.parameters[b]]):

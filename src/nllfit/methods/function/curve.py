@@ -16,6 +16,7 @@ from scipy import sparse
 from nllfit.errors import InputError, listed, nearest
 from nllfit.families.base import Family, Parameter
 from nllfit.families.custom import explaining_jax
+from nllfit.families.likelihood import jit
 from nllfit.families.maths import Array
 from nllfit.methods.function.inputs import Columns, Inputs
 from nllfit.methods.function.unknowns import Linked, Unknowns
@@ -81,9 +82,7 @@ def _compile(program: _Program) -> _Kernels:
             values
         )
 
-    return _Kernels(
-        jax.jit(program.raw), jax.jit(jacobian), jax.jit(pull_back), jax.jit(jax.vmap(program.raw, (0, None)))
-    )
+    return _Kernels(*map(jit, (program.raw, jacobian, pull_back, jax.vmap(program.raw, (0, None)))))
 
 
 class OwnCurve:
