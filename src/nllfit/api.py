@@ -3,12 +3,13 @@
 import os
 import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from nllfit import storage
-from nllfit.errors import FitWarning
+from nllfit.errors import FitWarning, InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
 from nllfit.formula.parser import parse_formula
@@ -48,6 +49,8 @@ def fit_quietly(
     formula: str, data: Any, family: str | Family, *, method: str | Method, weights: Any, seed: int
 ) -> Model:
     """`fit`, with its warnings only kept in the model."""
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"The seed is a whole number, 0 or above, not {seed!r}.")
     if isinstance(family, str) and family.strip() == "auto":
         from nllfit.selection.auto import fit_best_family
 

@@ -222,3 +222,9 @@ def test_every_family_matches_its_textbook_formulas(name):
 @pytest.mark.parametrize(("name", "params", "values"), FAR, ids=[f"{name}{params}" for name, params, _ in FAR])
 def test_far_tails_and_extreme_parameters(name, params, values):
     check(name, dict(zip(typical(name)[1], params, strict=True)), values)
+
+
+def test_a_z_score_is_exact_in_the_tails_and_central_on_a_step():
+    assert nf.distribution("normal", mu=1, sigma=2).zscore([-199, 1, 81]) == pytest.approx([-100, 0, 40])
+    assert nf.distribution("lognormal", mu=0, sigma=0.1).zscore(np.exp([-5, 6])) == pytest.approx([-50, 60])
+    assert nf.distribution("binomial", p=0.5, trials=2).zscore([0, 1, 2]) == pytest.approx([-1.150349, 0, 1.150349])

@@ -72,17 +72,17 @@ class Distribution:
     @property
     def probabilities(self) -> Floats:
         """The chance of each class, (rows, classes)."""
-        return np.exp(self._map(numerics.logpdf, np.arange(len(self.classes), dtype=float)[:, None])).T
+        return np.exp(self.map_rows(numerics.logpdf, np.arange(len(self.classes), dtype=float)[:, None])).T
 
     def mean(self) -> Floats:
         if self._has_labels:
             return self.probabilities @ self._class_values("mean")
-        return self._map(lambda family, params: family.mean(**natural(params))) / self._count
+        return self.map_rows(lambda family, params: family.mean(**natural(params))) / self._count
 
     def variance(self) -> Floats:
         if self._has_labels:
             return (self.probabilities * (self._class_values("variance") - self.mean()[:, None]) ** 2).sum(axis=1)
-        return self._map(lambda family, params: family.variance(**natural(params))) / self._count**2
+        return self.map_rows(lambda family, params: family.variance(**natural(params))) / self._count**2
 
     def std(self) -> Floats:
         return np.sqrt(self.variance())
@@ -92,14 +92,14 @@ class Distribution:
 
     def mode(self) -> Floats:
         """The most likely value, or class."""
-        return self._decode(self._map(lambda family, params: family.mode(**natural(params))))
+        return self._decode(self.map_rows(lambda family, params: family.mode(**natural(params))))
 
     def quantile(self, q: ArrayLike) -> Floats:
         """The least y with cdf(y) ≥ q."""
         levels = _numbers(q, "q")
         if ((levels < 0) | (levels > 1)).any():
             raise InputError(f"A quantile's level lies from 0 to 1, not at {levels[(levels < 0) | (levels > 1)][0]:g}.")
-        return self._decode(self._map(_quantile, levels))
+        return self._decode(self.map_rows(_quantile, levels))
 
     def quantiles(self, levels: ArrayLike) -> Floats:
         """Every row's quantile at every level, (rows, levels)."""
@@ -108,16 +108,16 @@ class Distribution:
     def logpdf(self, y: ArrayLike) -> Floats:
         """The log density, or the log mass for counts and classes."""
         values = self._encode(y)
-        result = self._map(numerics.logpdf, values)
+        result = self.map_rows(numerics.logpdf, values)
         return result + log_jacobian(self.family, values, self._count) if "count" in self._params else result
 
     def logcdf(self, y: ArrayLike) -> Floats:
         """log P(Y ≤ y)."""
-        return self._map(lambda *arguments: numerics.log_tails(*arguments)[0], self._encode(y))
+        return self.map_rows(lambda *arguments: numerics.log_tails(*arguments)[0], self._encode(y))
 
     def logsf(self, y: ArrayLike) -> Floats:
         """log P(Y > y)."""
-        return self._map(lambda *arguments: numerics.log_tails(*arguments)[1], self._encode(y))
+        return self.map_rows(lambda *arguments: numerics.log_tails(*arguments)[1], self._encode(y))
 
     def pdf(self, y: ArrayLike) -> Floats:
         return np.exp(self.logpdf(y))
@@ -130,11 +130,11 @@ class Distribution:
 
     def zscore(self, y: ArrayLike) -> Floats:
         """The standard normal value that is as far out as y. At a point mass, it is taken half way up the step."""
-        return self._map(_zscore, self._encode(y))
+        return self.map_rows(_zscore, self._encode(y))
 
     def crps(self, y: ArrayLike) -> Floats:
         """The continuous ranked probability score, in the units of y. Lower is better."""
-        return self._map(_crps, self._encode(y)) / self._count
+        return self.map_rows(_crps, self._encode(y)) / self._count
 
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
         """Random draws, (n, rows). The same seed gives the same draws."""
@@ -158,7 +158,7 @@ class Distribution:
         for at in chunks(positions, CHUNK):
             yield at, lambda at=at: (self.family, numerics.take(self._params, rows[at]))  # type: ignore[misc]
 
-    def _map(self, function: Callable[..., Array], *argument: Floats) -> Floats:
+    def map_rows(self, function: Callable[..., Array], *argument: Floats) -> Floats:
         """function(family, [argument,] params) for every row that is known."""
         try:
             rows, *values = np.broadcast_arrays(np.arange(len(self)), *argument)

@@ -238,7 +238,7 @@ def _atom(text: str, method: str) -> Atom:
     if len(inputs) not in counts or len(extra) > len(option_names):
         raise InputError(f"{text} needs {' or '.join(map(str, counts))} column(s), then options by name.")
     given = dict(zip(option_names, extra, strict=False)) | {str(option.arg): option.value for option in node.keywords}
-    options = {}
+    options: dict[str, Any] = {}
     for name, value in given.items():
         if name not in option_names:
             raise InputError(f"{text} has no option {name!r}. It takes {', '.join(option_names) or 'none'}.")

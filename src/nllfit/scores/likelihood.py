@@ -15,14 +15,14 @@ def nll(distribution: Distribution, observed: Observed) -> Array:
     """Each row's negative log-likelihood."""
     exact = np.full(len(observed), np.nan)
     exact[observed.exact_rows] = observed.y[observed.exact_rows]
-    logs = distribution._map(numerics.logpdf, exact)
+    logs = distribution.map_rows(numerics.logpdf, exact)
     if "count" in observed.given:
         logs += log_jacobian(distribution.family, exact, observed.given["count"])
     if observed.censored:
-        logs = np.where(np.isnan(exact), distribution._map(_log_chance, *observed.censored), logs)
+        logs = np.where(np.isnan(exact), distribution.map_rows(_log_chance, *observed.censored), logs)
     if observed.truncated:
         with np.errstate(invalid="ignore"):
-            logs -= distribution._map(_log_chance, *observed.truncated)
+            logs -= distribution.map_rows(_log_chance, *observed.truncated)
     return -logs
 
 
@@ -33,7 +33,7 @@ def quantile_residuals(distribution: Distribution, observed: Observed, seed: int
     """
     # A stream of its own, or data that were simulated with the same seed would show a pattern.
     shares = np.random.default_rng(seed).spawn(1)[0].uniform(2**-53, 1, len(observed))
-    return distribution._map(_residual, *step(distribution.family, observed), shares, *(observed.truncated or ()))
+    return distribution.map_rows(_residual, *step(distribution.family, observed), shares, *(observed.truncated or ()))
 
 
 def step(family: Family, observed: Observed) -> Range:

@@ -43,8 +43,8 @@ def find_boundary(objective: Objective, result: Result, scales: Array) -> Bounda
         # A tail that falls doubly exponentially loses its gradient before any step shows that it is running away.
         is_doubtful = (result.inverse.variances() * scales**2).max(initial=0) > _BOUNDLESS**2
         flat = _flat_directions(objective, result) if is_doubtful else np.zeros((layout.size, 0))
-        free_moves = [move for direction in flat.T for move in _free_moves(objective, result, direction)]
-        return Boundary(*[np.transpose(free_moves)] * 2, np.sum(free_moves, axis=0), False) if free_moves else None
+        moves = np.transpose([move for direction in flat.T for move in _free_moves(objective, result, direction)])
+        return Boundary(moves, moves, moves.sum(axis=1), at_wall=False) if moves.size else None
     flat = _flat_directions(objective, result)
     if not walled and not flat.shape[1]:
         flat = heading[:, None] / np.sqrt(abs(heading @ result.point.gradient))

@@ -82,7 +82,7 @@ def _compile(program: _Program) -> _Kernels:
             values
         )
 
-    return _Kernels(*map(jit, (program.raw, jacobian, pull_back, jax.vmap(program.raw, (0, None)))))
+    return _Kernels(jit(program.raw), jit(jacobian), jit(pull_back), jit(jax.vmap(program.raw, (0, None))))
 
 
 class OwnCurve:
