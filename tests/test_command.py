@@ -184,3 +184,12 @@ def test_an_interrupt_ends_quietly(model, tmp_path):
     with open(pipe, "wb"):  # This returns once the command is waiting for its data.
         process.send_signal(signal.SIGINT)
     assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+
+
+def test_long_identifiers_and_an_unnamed_index_pass_through(command, tmp_path):
+    nf.fit("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}).save(tmp_path / "model")
+    (tmp_path / "in.csv").write_text("id,x\n9007199254740993,3\nNA,4\n")
+    pd.DataFrame({"x": [1.0, 2.0]}, index=["r1", "r2"]).to_parquet(tmp_path / "in.parquet")
+    assert command("predict", "model", "in.csv", "--out", "out.jsonl").returncode == 0
+    assert '"id": 9007199254740993,' in (tmp_path / "out.jsonl").read_text()
+    assert ",r2," in command("predict", "model", "in.parquet").stdout

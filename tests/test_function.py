@@ -306,3 +306,16 @@ def test_faulty_functions_are_explained(f, message):
 def test_faulty_options_are_explained(options, message):
     with pytest.raises(nf.InputError, match=message):
         fit(**options)
+
+
+def test_a_factors_codes_are_checked_and_stay_put_in_a_fold():
+    rng = np.random.default_rng(0)
+    data = {"g": ["a", *["b", "c"] * 20], "y": np.r_[0, np.tile([0, 5], 20)] + rng.normal(0, 0.2, 41)}
+
+    def method(means):
+        start = {"means": means, "sigma": nf.Positive(1.0)}
+        return nf.Function(lambda v, c: {"mu": v["means"][c["g"]], "sigma": v["sigma"]}, start, free=["sigma"])
+
+    with pytest.raises(nf.InputError, match="g has 3"):
+        nf.fit("y ~ g", data, method=method([0, 0]))
+    assert nf.cross_validate("y ~ g", data, method=method([0, 0, 5]), folds=2).loc["rmse", "mean"] < 0.3

@@ -301,3 +301,17 @@ def test_damaged_files_give_a_table_or_an_input_error(flats, save):
             except nf.InputError:
                 pass
     assert 20 < read < 180
+
+
+def test_a_stray_word_is_still_reported_after_a_split(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{i},{i % 3}\n" for i in range(19)) + "oops,1\n")
+    parts = sorted(nf.split(tmp_path / "t.csv", (0.5, 0.5)), key=lambda part: "oops" in list(part.x))
+    assert len(nf.fit("y ~ x", parts[0]).coefficients) == 3
+    with pytest.raises(nf.InputError, match="oops"):
+        nf.fit("y ~ x", parts[1])
+
+
+def test_a_year_that_could_be_in_either_century_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("born,y\n2/20/75,1\n1/31/65,2\n4/15/69,4\n")
+    with pytest.raises(nf.InputError, match=r"1/31/65.*four digits"):
+        nf.fit("y ~ born", tmp_path / "t.csv")

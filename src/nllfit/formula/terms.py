@@ -121,15 +121,15 @@ def vector(frame: Frame, variable: Variable) -> Array:
     return frame[variable]
 
 
-def learn_levels(frames: Iterable[Frame], variable: Variable) -> list[Level]:
-    """The levels that occur: in a categorical dtype's order, or else sorted."""
+def learn_levels(frames: Iterable[Frame], variable: Variable, keep_unused: bool = False) -> list[Level]:
+    """The levels that occur, in a categorical dtype's order, or else sorted."""
     occurs: dict[Level, bool] = {}
     declared = True
     for frame in frames:
         labels: Labels = frame[variable]
         counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1)[1:]
         for level, count in zip(labels.levels, counts.tolist(), strict=True):
-            occurs[level] = occurs.get(level, False) or count > 0
+            occurs[level] = occurs.get(level, False) or count > 0 or keep_unused
         declared &= labels.declared
     levels = list({str(level): level for level, present in occurs.items() if present}.values())
     return levels if declared else sort_levels(levels)

@@ -59,9 +59,12 @@ class Cells:
     def column(self) -> Any:
         if self.plain is not None:
             return self.plain
-        if self.known or self.is_factor or self._strays.any():
+        if self.known or self.is_factor:
             return pd.Series(pd.Categorical.from_codes(self.labels.codes, pd.Index(self.labels.levels, dtype=object)))
-        return self._values.take(self._codes).reset_index(drop=True)
+        values = self._values
+        if self._strays.any():  # They stay words among numbers, to be reported wherever the column is used.
+            values = values.astype(object).mask(self._strays, pd.Series(self._words.to_pylist(), dtype=object))
+        return values.take(self._codes).reset_index(drop=True)
 
     @cached_property
     def is_factor(self) -> bool:

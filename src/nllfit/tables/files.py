@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -121,9 +122,10 @@ class TextTable(FileTable):
 
 def _typed(cells: Cells) -> Any:
     """Plain numbers become numbers. All else stays as it was written."""
-    if matches(cells.text.drop_null(), r"[-+]?\d+").all():
+    text = cells.text if cells.plain is None else pc.if_else(np.isnan(cells.plain), None, cells.text)
+    if matches(text.drop_null(), r"[-+]?\d+").all():
         with suppress(pa.ArrowInvalid):
-            if (whole := cells.text.cast(pa.int64())).cast(pa.string()).equals(cells.text):
+            if (whole := text.cast(pa.int64())).cast(pa.string()).equals(text):
                 return whole
         return cells.text
     return cells.text if cells.plain is None else pa.array(cells.plain, from_pandas=True)
@@ -136,7 +138,7 @@ class ParquetTable(FileTable):
         with _reading_parquet(file):
             parquet = self._parquet = ParquetFile(pa.BufferReader(content))
             # pandas saves an unnamed index as a column.
-            own = self._own = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
+            own = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
 
         def fetch(position: int) -> Any:
             with _reading_parquet(file):
@@ -146,7 +148,7 @@ class ParquetTable(FileTable):
 
     def original(self, as_text: bool) -> pa.Table:
         with _reading_parquet(self.file):
-            return self._parquet.read(self._own)
+            return self._parquet.read().replace_schema_metadata()
 
 
 @contextmanager

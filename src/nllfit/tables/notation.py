@@ -98,6 +98,11 @@ def read_dates(words: Words, day_first: bool | None, quote: Quote) -> pd.Series:
                     "Say which: --day-first or --month-first (in Python, nllfit.File(path, day_first=True))."
                 )
         day, month = (first, second) if day_first else (second, first)
+        if (unclear := year.between(50, 68)).any():
+            raise InputError(
+                f"{quote(np.isin(np.arange(len(text)), year.index[unclear]))}, which could be in either century. "
+                "Save the dates with four digits for the year."
+            )
         year += (year < 100) * np.where(year < 69, 2000, 1900)
         ordered = year.astype(str) + "-" + month.astype(str) + "-" + day.astype(str) + parts[4].astype(str)
         text[parts.index] = ordered.where(month <= 12)

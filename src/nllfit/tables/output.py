@@ -73,7 +73,7 @@ def _as_fields(column: pa.Array, separator: str) -> pa.Array:
         return text
     # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
     if (runs := matches(text, r"(?s)\s*[-+=@].+")).any():
-        runs &= ~matches(text, rf"\s*({LIKE_NUMBER}|-+)\s*")
+        runs &= ~matches(text, rf"\s*({LIKE_NUMBER}|-+)\s*") | matches(text, r"\+\d+ \d.*")  # A phone number.
         text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, f'[{separator};\t"\r\n]'), quoted, text)

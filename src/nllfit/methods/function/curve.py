@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 from jax.extend.core import Var, jaxpr_as_fun
 from scipy import sparse
 
@@ -198,6 +199,12 @@ class OwnCurve:
             for a, line in enumerate(lines):
                 raws[first : first + _SWEPT, a] = line[: len(grid) - first, : len(inputs)]
         return raws
+
+    def indexes_past_an_end(self, values: Array, columns: Columns) -> bool:
+        """JAX answers an index that is too large with the last entry, and says nothing."""
+        with jax.enable_x64(True):
+            checked = jit(checkify.checkify(self._raw, errors=checkify.index_checks))
+            return checked(values, self._padded(self._example | columns))[0].get() is not None
 
     @cached_property
     def is_linear(self) -> bool:

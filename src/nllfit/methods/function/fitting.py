@@ -35,6 +35,10 @@ def fit_function(problem: Problem, method: Function) -> Fit:
     is_bulky = problem.n_rows > 3 * _FEW_ROWS and len(values) <= 32 and method.optimizer not in ("adam", "sgd")
     block_rows = BLOCK_ROWS if is_bulky else _FEW_ROWS
     curve = OwnCurve(method.f, problem.family, unknowns, tables[0].inputs.columns, block_rows)
+    counts = {source.name: len(source.levels) for source in sources if isinstance(source, Factor)}
+    if counts and curve.indexes_past_an_end(values, {name: np.array([count - 1]) for name, count in counts.items()}):
+        sizes = listed(f"{name} has {count}" for name, count in counts.items())
+        raise InputError(f"The function indexes past the end of a vector. It needs an entry for each level: {sizes}.")
 
     with np.errstate(all="ignore"), one_blas_thread():
         whole, sample = make_objectives(curve, unknowns, tables, problem.seed)

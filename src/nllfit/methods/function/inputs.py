@@ -55,7 +55,8 @@ def named_variables(sides: Iterable[Side], table: Table) -> list[Variable]:
 
 def learn_source(variable: Variable, frames: list[Frame]) -> Source:
     if variable.kind == "labels":
-        return Factor(str(variable), variable, learn_levels(frames, variable))
+        # The function knows a level by its place, which must not shift in a fold that lacks another.
+        return Factor(str(variable), variable, learn_levels(frames, variable, keep_unused=True))
     values = frames[0][variable]
     return Numeric(str(variable), variable, values.shape[1] if values.ndim == 2 else None)
 
