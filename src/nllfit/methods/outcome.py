@@ -66,15 +66,14 @@ class Outcome:
             raise InputError(f"Cannot use {str(y)!r} as the response. {error}") from None
 
     def fingerprint(self, frames: Iterable[Frame]) -> list[float]:
-        """The total weight, and the sums of the response and of its square. Compare two with a tolerance."""
+        """The number of rows, and the sums of the response and of its square. Compare two with a tolerance."""
         variable, sums = self.roles.get("y") or self.roles["between_lower"], np.zeros(3)
         for frame in frames:
             y = frame[variable]
             y = y.positions(self.stated.levels)[y.codes] if variable.kind == "labels" else vector(frame, variable)
             y = np.nan_to_num(y, posinf=0, neginf=0) if variable.kind == "limit" else y
-            weighted = y if frame.frequencies is None else frame.frequencies * y
             with np.errstate(all="ignore"):
-                sums += frame.weights.sum(), weighted.sum(), np.einsum("i,i", weighted, y)
+                sums += len(y), y.sum(), np.einsum("i,i", y, y)
         return sums.tolist()
 
     def given(self, frame: Frame) -> Params:

@@ -81,8 +81,6 @@ class Cases:
         """Whether these are the very rows that were fitted."""
         record = self.record
         sums = Outcome.of(record.response, record.family, self.frame.table).fingerprint([self.frame])
-        if (sums[0] == self.frame.n_rows) != (record.total_weight == record.n_rows):
-            return self.frame.n_rows == record.n_rows  # Only one of the two is weighted, so the sums say nothing.
         rounding = 1e-11 * np.array([sums[0], np.sqrt(sums[0] * sums[2]), sums[2]])
         return bool((np.abs(np.subtract(sums, record.fingerprint)) <= rounding).all())
 
@@ -97,7 +95,7 @@ class Cases:
     def remarks(self) -> Iterator[str]:
         """What a reader of the scores needs to know."""
         if self.is_in_sample:
-            yield f"In-sample: these {self.frame.n_rows:,} rows are the ones fitted, so the scores flatter the model."
+            yield f"In-sample: these {self.frame.n_rows:,} rows match those fitted, so the scores flatter the model."
         else:
             yield (
                 f"Held-out, provided that none of these {self.frame.n_rows:,} rows was among the "
