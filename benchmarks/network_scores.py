@@ -69,7 +69,7 @@ def show(results):
                 name,
                 len(rows),
                 (rows.family != "student_t").sum(),
-                f"{rows.nll.mean():.2f} ± {rows.nll.sem():.2f}",
+                f"{rows.nll.mean():.3f} ± {rows.nll.sem():.3f}",
             ]
             cells += [f"{rows.rmse.mean():.3g}", f"{rows.crps.mean():.3g}", f"{rows.coverage.mean():.1%}"]
             print("| " + " | ".join(map(str, cells)) + " |")
