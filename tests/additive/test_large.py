@@ -132,7 +132,7 @@ def test_a_matrix_is_not_copied():
 def test_new_row_counts_compile_nothing(large):
     for rows in (50, 5000):
         model = nf.fit("count ~ x", large.head(rows), family="poisson")
-    kernel = likelihood._kernel(model.family, "exact")
+    kernel = likelihood._kernel(model.family, "exact", True)
     for rows in (51, 1500, 4000, 17_000, ROWS):
         nf.fit("count ~ x + u", large.head(rows), family="poisson")
     assert kernel._cache_size() == 2

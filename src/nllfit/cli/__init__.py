@@ -1,5 +1,7 @@
 """The `nllfit` command. Heavy imports wait inside each command, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -22,6 +24,9 @@ for command in (modelling.fit, modelling.predict, judging.score, judging.compare
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A level's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # The imports make many objects that last to the end. Collecting among them would take a third of a small fit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, ConvergenceError) as error:

@@ -83,27 +83,33 @@ def has_kink(family: Family, raw: Array, observed: Observed) -> bool:
 
 
 def derivatives(
-    family: Family, raw: Array, terms: list[Term], walls: Array | None = None, rounding: float = 0.0
+    family: Family,
+    raw: Array,
+    terms: list[Term],
+    walls: Array | None = None,
+    rounding: float = 0.0,
+    second: bool = True,
 ) -> Derivatives:
     """The NLL and its first two derivatives at raw values of shape (k, rows).
 
     The `walls` are soft. With them, a likelihood that grows without bound as a scale shrinks still has an optimum.
+    Without `second` derivatives it is quicker, but has a kernel of its own to compile.
     """
     k, count = raw.shape
     if len(terms) == 1 and isinstance(terms[0].rows, slice):
-        lines = _run(_kernel(family, terms[0].kind), raw, terms[0].data, rounding)
+        lines = _run(_kernel(family, terms[0].kind, second), raw, terms[0].data, rounding)
     else:
-        lines = np.zeros((1 + k + len(pairs(k)), count))
+        lines = np.zeros((1 + k + second * len(pairs(k)), count))
         for kind, rows, data in terms:
             chosen = raw if isinstance(rows, slice) else raw.take(rows, axis=1)
-            for line, part in zip(lines, _run(_kernel(family, kind), chosen, data, rounding), strict=True):
+            for line, part in zip(lines, _run(_kernel(family, kind, second), chosen, data, rounding), strict=True):
                 line[rows] += part
     wall = 0.0
     if walls is not None and _near_wall(family, raw, walls):
         weights = np.zeros(count)
         for _, rows, data in terms:
             weights[rows] = np.abs(data[0])
-        penalty = _run(_kernel(family, "wall"), raw, weights[None], walls)
+        penalty = _run(_kernel(family, "wall", second), raw, weights[None], walls)
         lines, wall = lines + penalty, penalty[0].sum()
     return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], wall)
 
@@ -156,7 +162,7 @@ def _linked(family: Family, raw: tuple[Array, ...]) -> Params:
 
 
 @lru_cache(maxsize=256)
-def _kernel(family: Family, kind: str) -> Callable[..., Array]:
+def _kernel(family: Family, kind: str, second: bool) -> Callable[..., Array]:
     """A function of the raw values, a term's data, and one setting: the walls, or else the rounding of a kink."""
 
     def row_nll(raw: tuple[Array, ...], data: Array, setting: Array) -> Array:
@@ -183,6 +189,9 @@ def _kernel(family: Family, kind: str) -> Callable[..., Array]:
             nll, pull_back = jax.vjp(lambda *values: copy_context().run(row_nll, values, data, setting), *values)
             return nll, pull_back(ones)
 
+        if not second:
+            nll, gradient = nll_and_gradient(*raw)
+            return jnp.stack([nll, *gradient])
         if len(raw) > 4:  # One batched pass compiles faster than many.
             (nll, gradient), (_, columns) = jax.vmap(
                 lambda unit: jax.jvp(nll_and_gradient, raw, tuple(entry + zeros for entry in unit)), out_axes=(None, 0)

@@ -26,8 +26,7 @@ class Boundary(NamedTuple):
     at_wall: bool
 
 
-def find_boundary(objective: Objective, result: Result, scales: Array) -> Boundary | None:
-    """`scales` are the norms of the columns, in their predictors' units."""
+def find_boundary(objective: Objective, result: Result) -> Boundary | None:
     layout, heading = objective.rows.layout, -result.inverse.times(result.point.gradient)
     sums, walled = objective.sums(result.point.x), []
     if sums.wall > 0:
@@ -41,7 +40,9 @@ def find_boundary(objective: Objective, result: Result, scales: Array) -> Bounda
         heading = heading + drift
     if not walled and result.outcome != "boundary":
         # A tail that falls doubly exponentially loses its gradient before any step shows that it is running away.
-        is_doubtful = (result.inverse.variances() * scales**2).max(initial=0) > _BOUNDLESS**2
+        # One move along all the directions at once shows whether any is worth a closer look.
+        mixed = result.inverse.root @ np.cos(np.arange(result.inverse.root.shape[1])) + np.sqrt(result.inverse.diagonal)
+        is_doubtful = objective.reach(mixed) > _BOUNDLESS / 2
         flat = _flat_directions(objective, result) if is_doubtful else np.zeros((layout.size, 0))
         moves = np.transpose([move for direction in flat.T for move in _free_moves(objective, result, direction)])
         return Boundary(moves, moves, moves.sum(axis=1), at_wall=False) if moves.size else None

@@ -159,14 +159,11 @@ def _approach(
         return best_of_restarts(objective, start, gram_inverse.root, seed), None
     if objective.sample is objective.rows:
         return settle_in_turn(objective, start), None
-    near, guide = fit_subsample(objective, start)
+    near, expected, guide = fit_subsample(objective, start)
     guide = guide if wants_guide else None
     # The subsample's optimum can be dreadful in a far-out row that it left out, or rule that row out altogether.
     nll = objective.sums(near, guide is None).nll
-    if (
-        nll > objective.sample.sums(near, False).nll + len(objective.rows)
-        and nll >= objective.rows.sums(start, False).nll
-    ):
+    if nll > expected + len(objective.rows) and nll >= objective.rows.sums(start, False).nll:
         return start, None
     return near, guide
 
@@ -184,9 +181,9 @@ def _settle(
             f"The fit found no optimum in {len(result.history)} steps. The likelihood may be highest at the edge of "
             "what the family or a link allows. Try the default links, fewer terms, or another family."
         )
-    widths = [at.stop - at.start for at in objective.rows.layout.places]
-    scales = np.sqrt(gram.diagonal()) / np.repeat(objective.units, widths)
-    if boundary := find_boundary(objective, result, scales):
+    if boundary := find_boundary(objective, result):
+        widths = [at.stop - at.start for at in objective.rows.layout.places]
+        scales = np.sqrt(gram.diagonal()) / np.repeat(objective.units, widths)
         objective.free = objective.free & ~held_coefficients(boundary, scales)
     if objective.rows.rounding:
         return _optimum_at(objective, _sharpen(objective, result.x)), boundary, result.history

@@ -93,8 +93,8 @@ def settle_in_turn(objective: Objective, start: Array) -> Array:
     return start
 
 
-def fit_subsample(objective: Objective, start: Array) -> tuple[Array, Inverse | None]:
-    """The optimum on the subsample, and its inverse Hessian there if that is a sound and useful guide."""
+def fit_subsample(objective: Objective, start: Array) -> tuple[Array, float, Inverse | None]:
+    """The optimum on the subsample, the NLL near it, and the inverse Hessian there if that is a useful guide."""
     sample = objective.sample
     on_sample = replace(objective, rows=sample, latest=[])
     start = settle_in_turn(on_sample, start)
@@ -109,7 +109,7 @@ def fit_subsample(objective: Objective, start: Array) -> tuple[Array, Inverse | 
     # A level's few rows in the sample say little about its curvature.
     has_factors = any(matrix.factors() for matrix in sample.blocks[0].matrices)
     is_useful = result.outcome == "converged" and hessian_is_costly(sample) and not has_factors
-    return result.x, result.inverse if is_useful else None
+    return result.x, held.sums(result.point.x, False).nll, result.inverse if is_useful else None
 
 
 def _rows_in_columns(sample: Rows) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.likelihood import BLOCK_ROWS, derivatives, pairs
 from nllfit.families.maths import Array
 from nllfit.formula.pieces import cross, for_products
 from nllfit.methods.additive.blocks import Block
@@ -47,12 +47,14 @@ class Rows:
     def sums(self, coefficients: Array, with_curvature: bool, *, walls: bool = True) -> Sums:
         layout, both = self.layout, pairs(len(self.layout.places))
 
+        second = with_curvature or len(layout.places) <= 3 or len(self) < 3 * BLOCK_ROWS
+
         def add_up(share: Sequence[Block]) -> tuple[Array, Products]:
             totals, products = np.zeros(layout.size + 2), Products()
             for block in share:
                 raw = layout.raw(block.matrices, coefficients)
                 nll, gradient, hessian, wall = derivatives(
-                    block.family, raw, block.terms, self.walls if walls else None, self.rounding
+                    block.family, raw, block.terms, self.walls if walls else None, self.rounding, second
                 )
                 totals[:2] += nll.sum(), wall
                 totals[2:] += layout.transposed_times(block.matrices, gradient)
