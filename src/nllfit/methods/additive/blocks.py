@@ -10,7 +10,7 @@ from nllfit.families.likelihood import BLOCK_ROWS, Term, pack
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.matrix import Matrix
-from nllfit.formula.pieces import Dense
+from nllfit.formula.pieces import Dense, Sparse
 from nllfit.methods.additive.layout import Layout
 from nllfit.parallel import thread_count
 
@@ -39,8 +39,10 @@ class Block:
     def split(self) -> list["Block"]:
         """Blocks that stay in the cache, yet are large enough that threads seldom wait for each other."""
         pieces = [piece for matrix in self.matrices for piece in matrix.pieces]
-        numbers_per_row = sum(piece.width if isinstance(piece, Dense) else 2 for piece in pieces)
-        most = BLOCK_ROWS * int(np.clip(96 // (numbers_per_row + 1), 1, 4)) if len(self.family.labels) <= 16 else 1024
+        numbers_per_row = sum(
+            piece.width if isinstance(piece, Dense) else 1 + 3 * isinstance(piece, Sparse) for piece in pieces
+        )
+        most = BLOCK_ROWS * int(np.clip(96 // (numbers_per_row + 1), 1, 8)) if len(self.family.labels) <= 16 else 1024
         count = -(-len(self) // most)
         if len(self) > BLOCK_ROWS:  # Each thread gets the same number of blocks.
             count += -count % min(thread_count(), -(-len(self) // BLOCK_ROWS))

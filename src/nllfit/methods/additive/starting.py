@@ -106,9 +106,7 @@ def fit_subsample(objective: Objective, start: Array) -> tuple[Array, float, Inv
     held = replace(on_sample, precision=objective.precision + pull, tilt=-pull * start)
     rough = Tolerance(objective.tolerance.negligible, reach=0.3, misjudged=0.1 * rows_per_draw * objective.free.sum())
     result = minimize(held, start, rough, most_steps=25)
-    # A level's few rows in the sample say little about its curvature.
-    has_factors = any(matrix.factors() for matrix in sample.blocks[0].matrices)
-    is_useful = result.outcome == "converged" and hessian_is_costly(sample) and not has_factors
+    is_useful = result.outcome == "converged" and hessian_is_costly(sample)
     return result.x, held.sums(result.point.x, False).nll, result.inverse if is_useful else None
 
 
