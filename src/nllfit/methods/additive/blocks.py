@@ -56,7 +56,7 @@ def subsample(wholes: list[Block], layout: Layout, is_free: Array, seed: int) ->
     Rare levels are drawn more often, and so are rare events: claims among policies, or either outcome of a Bernoulli.
     """
     n_rows = sum(map(len, wholes))
-    size = BLOCK_ROWS * (1 + (layout.size - (layout.run.stop - layout.run.start)) // 120)
+    size = BLOCK_ROWS * (1 + layout.core_size // 120)
     if n_rows < 3 * size:
         return None
     glimpse = np.concatenate([whole.observed.y[:: max(n_rows // 2000, 1)] for whole in wholes])

@@ -45,7 +45,7 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
     layout = Layout.of(parameters, designs, wholes[0].matrices[0])
 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
-    with np.errstate(all="ignore"), one_blas_thread() if layout.size < 1000 else nullcontext():
+    with np.errstate(all="ignore"), one_blas_thread() if layout.core_size < 1000 else nullcontext():
         penalties = make_penalties(family, designs, layout, prior_sd, wholes)
         solution = solve(wholes, layout, penalties, [side.intercept for side in sides], problem.seed)
         errors = (

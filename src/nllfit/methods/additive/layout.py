@@ -50,6 +50,11 @@ class Layout:
         return self.places[-1].stop
 
     @property
+    def core_size(self) -> int:
+        """The coefficients that are left once the run is eliminated."""
+        return self.size - (self.run.stop - self.run.start)
+
+    @property
     def locations(self) -> int:
         """How many predictors belong to the first parameter."""
         return self.parameters.count(0)

@@ -142,8 +142,8 @@ class Rows:
         layout, run = self.layout, self.layout.run
         length = run.stop - run.start
         core, border, diagonal = (
-            np.zeros((layout.size - length,) * 2),
-            np.zeros((length, layout.size - length)),
+            np.zeros((layout.core_size,) * 2),
+            np.zeros((length, layout.core_size)),
             np.zeros(length),
         )
 
