@@ -129,4 +129,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["uci"]:
         uci(sys.argv[2:])
     else:
-        run([rows_300, rows_1000, rows_3000, large])
+        run([large, rows_300, rows_1000, rows_3000])  # First, since a child process inherits its parent's peak memory.
