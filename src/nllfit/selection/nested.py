@@ -41,7 +41,8 @@ def likelihood_ratio_test(first: Model, second: Model) -> LikelihoodRatio:
     small, large = sorted((first, second), key=lambda model: model.edf)
     if small.record.response != large.record.response:
         raise InputError("The models have different responses, so their likelihoods cannot be compared.")
-    if not np.allclose(*([*m.record.fingerprint, m.record.total_weight] for m in (small, large)), rtol=1e-9):
+    ours, theirs = ([*model.record.fingerprint, model.record.total_weight] for model in (small, large))
+    if not np.allclose(ours, theirs, rtol=1e-9):
         raise InputError(
             f"The models were fitted to different rows or weights ({small.n_rows:,} and {large.n_rows:,} rows). "
             "A missing value in one model's inputs is the usual cause: drop those rows, and fit both again."
