@@ -122,6 +122,8 @@ def damaged_models(count, seed, folder):
         (node, key), (other, other_key) = rng.choices(list(places(document)), k=2)
         moved, old = json.loads(json.dumps(other[other_key])), node[key]
         node[key] = new = rng.choice([None, -1, 0, 3, 10**12, 0.5, "", "x", "S8", [], {}, [1], True, moved, moved])
+        if number % 25 == 1:  # Some are only rewritten, which shows that it is the damage that gets the rest refused.
+            node[key] = new = old
         with zipfile.ZipFile(path, "w") as archive:
             for name, content in (members | {"nllfit.json": json.dumps(document)}).items():
                 archive.writestr(name, content)
