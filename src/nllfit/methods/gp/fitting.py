@@ -1,6 +1,7 @@
 """The steps of a Gaussian process fit, from a problem to its record."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -61,7 +62,9 @@ def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing
     observed = data.observed
     is_plain = problem.outcome.stated == Normal() and not (observed.censored or observed.truncated or covariances[1])
     if is_plain and len(data) <= (inducing or exact.MOST_ROWS):
-        return exact.fit_exactly(covariances, data, problem.seed)
+        # On a small matrix more threads gain nothing, and on a busy machine their waiting costs tenfold.
+        with one_blas_thread() if len(data) < 700 else nullcontext():
+            return exact.fit_exactly(covariances, data, problem.seed)
     from nllfit.methods.gp.inducing import InducingFit  # Only this path needs JAX.
 
     with one_blas_thread():
