@@ -44,12 +44,12 @@ def test_scores_match_independent_ones(table, formula, family):
     model, held = nf.fit(formula, table[:60], family), table[60:]
     y, p, bounds = held[formula.split()[0]].to_numpy(), model.predict(held).params, model.interval(held, 0.8)
     if family == "normal":
-        oracle, crps = stats.norm(p["mu"], p["sigma"]), sr.crps_normal(y, p["mu"], p["sigma"], backend="numpy")
+        oracle, crps = stats.norm(p["mu"], p["sigma"]), sr.crps_normal(y, p["mu"], p["sigma"])
     elif family == "gamma":
         shape, scale = p["sigma"] ** -2, p["mu"] * p["sigma"] ** 2
-        oracle, crps = stats.gamma(shape, scale=scale), sr.crps_gamma(y, shape, scale=scale, backend="numpy")
+        oracle, crps = stats.gamma(shape, scale=scale), sr.crps_gamma(y, shape, scale=scale)
     else:
-        oracle, crps = stats.poisson(p["mu"]), sr.crps_poisson(y, p["mu"], backend="numpy")
+        oracle, crps = stats.poisson(p["mu"]), sr.crps_poisson(y, p["mu"])
     squared = mean_and_error((y - oracle.mean()) ** 2)
     expected = {
         "nll": mean_and_error(-(oracle.logpmf(y) if family == "poisson" else oracle.logpdf(y))),

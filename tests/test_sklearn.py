@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -77,10 +78,11 @@ def test_modifiers_reach_the_fit_and_the_score(table):
 )
 def test_classes(table, family, labels):
     inputs, y = table[["x", "z"]], labels(table.flag)
-    fitted, peer = Classifier(family).fit(inputs, y), LogisticRegression(C=np.inf, tol=1e-10).fit(inputs, y)
-    assert_allclose(fitted.predict_proba(inputs), peer.predict_proba(inputs), atol=1e-6)
-    assert_array_equal(fitted.predict(inputs), peer.predict(inputs))
-    assert nll_scorer(fitted, inputs, y) == pytest.approx(-log_loss(y, peer.predict_proba(inputs)))
+    fitted, (classes, codes) = Classifier(family).fit(inputs, y), np.unique(np.asarray(y), return_inverse=True)
+    chance = sm.Logit(codes, sm.add_constant(inputs)).fit(disp=0).predict()
+    assert_allclose(fitted.predict_proba(inputs), np.c_[1 - chance, chance], atol=1e-6)
+    assert_array_equal(fitted.predict(inputs), classes[1 * (chance > 0.5)])
+    assert nll_scorer(fitted, inputs, y) == pytest.approx(-log_loss(codes, chance))
 
 
 def test_an_ordinal_response_keeps_its_order(table):

@@ -133,6 +133,7 @@ def test_new_row_counts_compile_nothing(large):
     for rows in (50, 5000):
         model = nf.fit("count ~ x", large.head(rows), family="poisson")
     kernel = likelihood._kernel(model.family, "exact", True)
+    compiled = kernel._cache_size()
     for rows in (51, 1500, 4000, 17_000, ROWS):
         nf.fit("count ~ x + u", large.head(rows), family="poisson")
-    assert kernel._cache_size() == 2
+    assert kernel._cache_size() == compiled
