@@ -238,3 +238,9 @@ def test_the_commands_compare_and_score(table, tmp_path):
     scored = json.loads(run("score", saved, data, "--json"))
     assert scored["scores"]["crps"] == pytest.approx(expected.model.score(table).loc["crps"].to_dict())
     assert "std_error" in run("score", saved, data)
+
+
+def test_a_dot_leaves_out_the_column_that_folds_are_split_by(table):
+    data = table[["y", "x"]].assign(patient=[f"p{row // 12}" for row in table.index])
+    swept, named = (nf.cross_validate(formula, data, group="patient") for formula in ("y ~ .", "y ~ x"))
+    assert swept.equals(named)

@@ -46,9 +46,16 @@ def fit(
 
 
 def fit_quietly(
-    formula: str, data: Any, family: str | Family, *, method: str | Method, weights: Any, seed: int
+    formula: str,
+    data: Any,
+    family: str | Family,
+    *,
+    method: str | Method,
+    weights: Any,
+    seed: int,
+    group: str | None = None,
 ) -> Model:
-    """`fit`, with its warnings only kept in the model."""
+    """`fit`, with its warnings only kept in the model. `.` leaves out the `group` that folds are split by."""
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed is a whole number, 0 or above, not {seed!r}.")
     if isinstance(family, str) and family.strip() == "auto":
@@ -57,7 +64,7 @@ def fit_quietly(
         return fit_best_family(formula, data, method=method, weights=weights, seed=seed)
     chosen, parsed = get_method(method), parse_formula(formula)
     with progress_bar("Fitting"):
-        problem = Problem(parsed, data, get_family(family), weights, seed, chosen.columns)
+        problem = Problem(parsed, data, get_family(family), weights, seed, [*chosen.columns, *filter(None, [group])])
         found = chosen.fit(problem)
     return Model(
         Record(

@@ -52,14 +52,14 @@ def fit(
     model = fit_quietly(formula, table, family, method=method, weights=weights, seed=seed)
     if out:
         model.save(out)
-    if report:
-        model.report(table, report)
     print(
         json.dumps(as_object(model.record), indent=2) if as_json else summarise(model.record, with_warnings=False),
         flush=True,
     )
     for warning in model.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
+    if report:
+        model.report(table, report)
 
 
 def predict(

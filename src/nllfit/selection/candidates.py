@@ -83,7 +83,9 @@ class Trial:
 
     def fit(self, candidate: Candidate, rows: Rows) -> Model:
         options = {"method": candidate.method, "weights": self.weights(rows), "seed": self.seed}
-        return fit_quietly(candidate.formula, self.table.take(rows), candidate.family, **options)
+        return fit_quietly(
+            candidate.formula, self.table.take(rows), candidate.family, group=self.splitter.group, **options
+        )
 
     def cases(self, record: Record, fold: Fold) -> tuple[Rows, Cases | None]:
         """The held-out rows that a fit to the fold's other rows can predict."""
