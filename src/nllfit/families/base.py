@@ -170,6 +170,11 @@ class Family:
         """A name for each raw value of one observation."""
         return [label for parameter in self.parameters for label in parameter.labels]
 
+    @property
+    def owners(self) -> list[int]:
+        """For each of `labels`, the place of its parameter among `parameters`."""
+        return [index for index, parameter in enumerate(self.parameters) for _ in parameter.labels]
+
     def layout(self) -> Iterator[tuple[Parameter, slice]]:
         """Each parameter, with the place of its raw values among `labels`."""
         first = 0

@@ -16,8 +16,8 @@ from nllfit.families.maths import Array, Linked, exp
 from nllfit.families.observed import Observed, log_probability
 
 BLOCK_ROWS = 16_384
-"""Kernels are compiled for this many rows and for `_FEW_ROWS`, so that new data never recompile."""
-_FEW_ROWS = 1024
+"""Kernels are compiled for this many rows and for `FEW_ROWS`, so that new data never recompile."""
+FEW_ROWS = 1024
 _STEEPNESS = 10.0
 WALL_REACH = 3.6
 """Further than this from a wall, on the log scale, its push is below rounding."""
@@ -116,7 +116,7 @@ def derivatives(
 
 def _run(kernel: Callable[..., Array], raw: Array, data: Array, setting: Array) -> Array:
     k, count = raw.shape
-    size = BLOCK_ROWS if count > 3 * _FEW_ROWS and k <= 16 else _FEW_ROWS
+    size = BLOCK_ROWS if count > 3 * FEW_ROWS and k <= 16 else FEW_ROWS
     with jax.enable_x64(True):
         results = [
             np.asarray(

@@ -64,6 +64,10 @@ class Observed:
     def exact_rows(self) -> Array:
         return np.flatnonzero(np.isnan(self.censored[0])) if self.censored else slice(None)
 
+    def starting_raw(self, family: Family) -> Array:
+        """The family's starting values for these rows, on their link scales."""
+        return np.array(family.raw(family.start(self.y, self.weights, **self.given)), dtype=float)
+
     def events(self) -> Iterator[Event]:
         """The terms of the log-likelihood, sorted by kind so that no row pays for a tail that it does not need."""
         exact = self.exact_rows

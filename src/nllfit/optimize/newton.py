@@ -11,6 +11,8 @@ FIRST_CAP = 5.0
 """The furthest that a step reaches until capped steps have proved sound."""
 RUNAWAY = 0.05
 """A step that reaches this far, and yet gains nothing, is heading for a boundary."""
+BOUNDLESS = 30.0
+"""A standard error on the link scale that means that the data say nothing."""
 
 
 class Point(NamedTuple):

@@ -9,10 +9,8 @@ from scipy import linalg
 from nllfit.families.likelihood import wall_scale
 from nllfit.families.maths import Array
 from nllfit.methods.additive.objective import Objective
-from nllfit.optimize.newton import RUNAWAY, Result
+from nllfit.optimize.newton import BOUNDLESS, RUNAWAY, Result
 
-_BOUNDLESS = 30.0
-"""A standard error on the link scale that means that the data say nothing."""
 _WIDEST_RANGE = 11.0
 
 
@@ -42,7 +40,7 @@ def find_boundary(objective: Objective, result: Result) -> Boundary | None:
         # A tail that falls doubly exponentially loses its gradient before any step shows that it is running away.
         # One move along all the directions at once shows whether any is worth a closer look.
         mixed = result.inverse.root @ np.cos(np.arange(result.inverse.root.shape[1])) + np.sqrt(result.inverse.diagonal)
-        is_doubtful = objective.reach(mixed) > _BOUNDLESS / 2
+        is_doubtful = objective.reach(mixed) > BOUNDLESS / 2
         flat = _flat_directions(objective, result) if is_doubtful else np.zeros((layout.size, 0))
         moves = np.transpose([move for direction in flat.T for move in _free_moves(objective, result, direction)])
         return Boundary(moves, moves, moves.sum(axis=1), at_wall=False) if moves.size else None
@@ -55,7 +53,7 @@ def find_boundary(objective: Objective, result: Result) -> Boundary | None:
 def _free_moves(objective: Objective, result: Result, direction: Array) -> list[Array]:
     """The direction or its opposite, if going a standard error that way costs nothing. It should cost a half."""
     alone = replace(objective, latest=[])
-    for length in (1, _BOUNDLESS / objective.reach(direction)):  # The shorter is for when the longer overflows.
+    for length in (1, BOUNDLESS / objective.reach(direction)):  # The shorter is for when the longer overflows.
         values = [alone.at(result.point.x + side * length * direction, False).value for side in (1, -1)]
         if np.isfinite(min(values)):
             return [(1, -1)[np.argmin(values)] * direction] * bool(min(values) < result.point.value + 1e-3)
@@ -85,9 +83,9 @@ def _flat_directions(objective: Objective, result: Result) -> Array:
         return sum((moved := block.matrices[i].times(root[at]) / unit).T @ moved for i, at, unit in lines)
 
     sizes, rotation = np.linalg.eigh(sample.total(squares))
-    candidates = (root @ rotation[:, sizes > _BOUNDLESS**2]).T
-    flat = [direction for direction in candidates if objective.reach(direction) > _BOUNDLESS]
-    for level in np.flatnonzero(diagonal > (_BOUNDLESS * objective.units[0]) ** 2):
+    candidates = (root @ rotation[:, sizes > BOUNDLESS**2]).T
+    flat = [direction for direction in candidates if objective.reach(direction) > BOUNDLESS]
+    for level in np.flatnonzero(diagonal > (BOUNDLESS * objective.units[0]) ** 2):
         flat.append(np.sqrt(diagonal) * (np.arange(len(diagonal)) == level))
     return np.array(flat).reshape(len(flat), len(diagonal)).T
 

@@ -41,8 +41,7 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
         )
         for frame in frames
     ]
-    parameters = [index for index, parameter in enumerate(family.parameters) for _ in parameter.labels]
-    layout = Layout.of(parameters, designs, wholes[0].matrices[0])
+    layout = Layout.of(family.owners, designs, wholes[0].matrices[0])
 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
     with np.errstate(all="ignore"), one_blas_thread() if layout.core_size < 1000 else nullcontext():

@@ -17,9 +17,7 @@ from nllfit.optimize.newton import Tolerance, minimize
 
 
 def constant_raw(sample: Rows) -> Array:
-    """The family's starting values, on their link scales."""
-    family, seen = sample.blocks[0].family, Observed.joined([block.observed for block in sample.blocks])
-    return np.array(family.raw(family.start(seen.y, seen.weights, **seen.given)), dtype=float)
+    return Observed.joined([block.observed for block in sample.blocks]).starting_raw(sample.blocks[0].family)
 
 
 def constant_start(sample: Rows, gram_inverse: Inverse, raw: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nllfit.errors import ConvergenceError, InputError, listed
-from nllfit.families.likelihood import BLOCK_ROWS, derivatives
+from nllfit.families.likelihood import BLOCK_ROWS, FEW_ROWS, derivatives
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame
 from nllfit.formula.terms import Factor
@@ -23,8 +23,6 @@ from nllfit.methods.function.unknowns import read_start
 from nllfit.methods.problem import Problem
 from nllfit.parallel import map_threads, one_blas_thread
 
-_FEW_ROWS = 1024
-
 
 def fit_function(problem: Problem, method: Function) -> Fit:
     unknowns, values = read_start(method.start, method.free, method.priors)
@@ -32,8 +30,8 @@ def fit_function(problem: Problem, method: Function) -> Fit:
     frames = problem.read(variables)
     sources = [learn_source(variable, frames) for variable in variables]
     tables = [Block(problem.family, read_inputs(sources, frame), problem.outcome.observe(frame)) for frame in frames]
-    is_bulky = problem.n_rows > 3 * _FEW_ROWS and len(values) <= 32 and method.optimizer not in ("adam", "sgd")
-    block_rows = BLOCK_ROWS if is_bulky else _FEW_ROWS
+    is_bulky = problem.n_rows > 3 * FEW_ROWS and len(values) <= 32 and method.optimizer not in ("adam", "sgd")
+    block_rows = BLOCK_ROWS if is_bulky else FEW_ROWS
     curve = OwnCurve(method.f, problem.family, unknowns, tables[0].inputs.columns, block_rows)
     counts = {source.name: len(source.levels) for source in sources if isinstance(source, Factor)}
     if counts and curve.indexes_past_an_end(values, {name: np.array([count - 1]) for name, count in counts.items()}):

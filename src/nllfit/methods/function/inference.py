@@ -14,10 +14,7 @@ from nllfit.methods.function.objective import Objective
 from nllfit.methods.function.solver import Solution, find_unidentified
 from nllfit.methods.predictor import t_quantile
 from nllfit.optimize.curvature import Inverse
-from nllfit.optimize.newton import RUNAWAY, Point, Tolerance, minimize
-
-_BOUNDLESS = 30.0
-"""A standard error on the link scale that means that the data say nothing."""
+from nllfit.optimize.newton import BOUNDLESS, RUNAWAY, Point, Tolerance, minimize
 
 
 class Inference:
@@ -87,9 +84,9 @@ class Inference:
             root = self.inverse.root
             # How far the predictions go when a value moves by its standard error, and the others follow.
             reaches = np.array([whole.reach(root @ row / (np.linalg.norm(row) or 1)) for row in root])
-            if reaches.max() < _BOUNDLESS:
+            if reaches.max() < BOUNDLESS:
                 break
-            runaway |= reaches >= _BOUNDLESS
+            runaway |= reaches >= BOUNDLESS
             whole.free = whole.free & (np.arange(len(reaches)) != reaches.argmax())
         return runaway
 

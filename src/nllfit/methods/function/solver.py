@@ -56,7 +56,7 @@ def make_objectives(curve: Curve, unknowns: Unknowns, tables: list[Block], seed:
             drawn.append(rows.drawn(((np.arange(count) + rng.random(count)) * (len(rows) / count)).astype(np.intp)))
         sample = replace(whole, tables=drawn)
     family, seen = whole.family, Observed.joined([block.observed for block in sample.blocks])
-    typical = np.array(family.raw(family.start(seen.y, seen.weights, **seen.given)), dtype=float)
+    typical = seen.starting_raw(family)
     whole.walls = sample.walls = walls_around(family, typical)
     if has_kink(family, np.tile(typical[:, None], len(seen[:8])), seen[:8]):
         whole.rounding = sample.rounding = _ROUNDINGS[0]

@@ -165,7 +165,7 @@ class InducingFit:
 
 
 def _setting(family: Family, blank: list[Process], data: Data) -> Setting:
-    parameters = [index for index, parameter in enumerate(family.parameters) for _ in parameter.labels]
+    parameters = family.owners
     setting = Setting(family, parameters, np.zeros(len(parameters)), np.ones(len(parameters)), 0.0)
     offsets = np.average(data.offsets, axis=1, weights=data.observed.weights)[parameters]
     plain = Approximation(setting, blank, data)

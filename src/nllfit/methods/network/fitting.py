@@ -152,7 +152,7 @@ def _read(problem: Problem, options: Network) -> tuple[_Rows, NetworkPredictor, 
     if problem.n_rows < _FEWEST_ROWS and not options.plain:
         raise InputError(f"A network needs {_FEWEST_ROWS} rows or more, to hold some out. There are {problem.n_rows}.")
     family, groups = problem.family, list(dict.fromkeys(inputs))
-    owners = [index for index, parameter in enumerate(family.parameters) for _ in parameter.labels]
+    owners = family.owners
     networks = [groups.index(inputs[owner]) for owner in owners]
     order = np.argsort(np.argsort(networks, kind="stable")).tolist()
 

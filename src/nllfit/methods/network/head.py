@@ -45,8 +45,7 @@ def row_logliks(family: Family, raw: Array, observed: Observed) -> Array:
 def learn_head(family: Family, observed: Observed, offsets: Array, fixed: Collection[str]) -> Head:
     """`offsets` has shape (rows, k). The parameters named in `fixed` are their offsets and nothing else."""
     free = np.array([p.name not in fixed for p in family.parameters for _ in p.labels])
-    start = np.array(family.raw(family.start(observed.y, observed.weights, **observed.given)), dtype=float)
-    start = free * (start - observed.weights @ offsets / observed.weights.sum())
+    start = free * (observed.starting_raw(family) - observed.weights @ offsets / observed.weights.sum())
     some = np.random.default_rng(0).permutation(len(observed))[:_SAMPLE_ROWS]
     unit = free * _units(family, observed[some], start + offsets[some])
     probe = _Probe(
