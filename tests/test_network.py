@@ -14,7 +14,7 @@ from scipy import stats
 
 import nllfit as nf
 from nllfit import progress
-from nllfit.families.normal import Normal
+from nllfit.families.catalogue.normal import Normal
 from nllfit.families.observed import Observed
 from nllfit.methods.network import fitting, training
 from nllfit.methods.network.calibration import Calibration

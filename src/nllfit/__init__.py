@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from nllfit.api import fit as fit
     from nllfit.api import load as load
     from nllfit.families.base import Family as Family
-    from nllfit.families.custom import CustomFamily as CustomFamily
     from nllfit.families.distribution import Distribution as Distribution
     from nllfit.families.distribution import distribution as distribution
-    from nllfit.families.mixture import Mixture as Mixture
-    from nllfit.families.zeros import Hurdle as Hurdle
-    from nllfit.families.zeros import ZeroInflated as ZeroInflated
+    from nllfit.families.wrappers.custom import CustomFamily as CustomFamily
+    from nllfit.families.wrappers.mixture import Mixture as Mixture
+    from nllfit.families.wrappers.zeros import Hurdle as Hurdle
+    from nllfit.families.wrappers.zeros import ZeroInflated as ZeroInflated
     from nllfit.methods.additive import Additive as Additive
     from nllfit.methods.function import Between as Between
     from nllfit.methods.function import Function as Function
@@ -48,10 +48,10 @@ _HOMES = {
     "Positive": "methods.function",
     "Between": "methods.function",
     "Linked": "methods.function",
-    "CustomFamily": "families.custom",
-    "Mixture": "families.mixture",
-    "ZeroInflated": "families.zeros",
-    "Hurdle": "families.zeros",
+    "CustomFamily": "families.wrappers.custom",
+    "Mixture": "families.wrappers.mixture",
+    "ZeroInflated": "families.wrappers.zeros",
+    "Hurdle": "families.wrappers.zeros",
     "compare": "selection",
     "cross_validate": "selection",
     "split": "selection",

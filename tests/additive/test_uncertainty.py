@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import nllfit as nf
 from nllfit.families import get_family
-from nllfit.families.averaging import average
+from nllfit.families.distribution.averaging import average
 
 
 @pytest.mark.parametrize("doubt", [0.001, 0.1, 0.6, 2.0])

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import special as scipy_special
 
-from nllfit.families import special
+from nllfit.families.maths import special
 
 RNG = np.random.default_rng(0)
 A, B = 10 ** RNG.uniform(-2, 5, (2, 20_000))

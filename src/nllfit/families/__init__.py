@@ -4,19 +4,19 @@ from collections.abc import Callable
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family
-from nllfit.families.beta import Beta, BetaBinomial
-from nllfit.families.binomial import Bernoulli, Binomial, RobustBernoulli
-from nllfit.families.categorical import Categorical, Ordinal
-from nllfit.families.counts import NegativeBinomial, Poisson
-from nllfit.families.extremes import GeneralizedExtremeValue, GeneralizedPareto
-from nllfit.families.gamma import Gamma
-from nllfit.families.laplace import Laplace
-from nllfit.families.lifetimes import InverseGaussian, LogNormal, Weibull
-from nllfit.families.mixture import Mixture
-from nllfit.families.normal import Normal, StudentT
-from nllfit.families.skewed import BoxCoxT, SinhArcsinh
-from nllfit.families.tweedie import Tweedie
-from nllfit.families.zeros import Hurdle, ZeroInflated
+from nllfit.families.catalogue.beta import Beta, BetaBinomial
+from nllfit.families.catalogue.binomial import Bernoulli, Binomial, RobustBernoulli
+from nllfit.families.catalogue.categorical import Categorical, Ordinal
+from nllfit.families.catalogue.counts import NegativeBinomial, Poisson
+from nllfit.families.catalogue.extremes import GeneralizedExtremeValue, GeneralizedPareto
+from nllfit.families.catalogue.gamma import Gamma
+from nllfit.families.catalogue.laplace import Laplace
+from nllfit.families.catalogue.lifetimes import InverseGaussian, LogNormal, Weibull
+from nllfit.families.catalogue.normal import Normal, StudentT
+from nllfit.families.catalogue.skewed import BoxCoxT, SinhArcsinh
+from nllfit.families.catalogue.tweedie import Tweedie
+from nllfit.families.wrappers.mixture import Mixture
+from nllfit.families.wrappers.zeros import Hurdle, ZeroInflated
 from nllfit.spelling import build
 
 FAMILIES: dict[str, Callable[..., Family]] = {

@@ -12,7 +12,7 @@ from nllfit.errors import InputError, unknown
 from nllfit.families import numerics
 from nllfit.families.links import LINKS, Link
 from nllfit.families.maths import Array, Linked
-from nllfit.families.special import Tails
+from nllfit.families.maths.special import Tails
 from nllfit.families.support import Support
 from nllfit.spelling import write_call
 

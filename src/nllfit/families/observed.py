@@ -8,8 +8,8 @@ import numpy as np
 
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import LOG_2, Array, log1mexp, where
-from nllfit.families.mean_of import log_jacobian
 from nllfit.families.numerics import take
+from nllfit.families.wrappers.mean_of import log_jacobian
 
 Kind: TypeAlias = Literal["exact", "above", "below", "between"]
 Range: TypeAlias = tuple[Array, Array]

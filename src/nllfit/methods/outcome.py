@@ -8,9 +8,9 @@ import numpy as np
 from nllfit.errors import InputError, listed
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import Array
-from nllfit.families.mean_of import Total, to_sum
 from nllfit.families.observed import Observed, Range
 from nllfit.families.support import BINARY
+from nllfit.families.wrappers.mean_of import Total, to_sum
 from nllfit.formula.frame import Frame, Variable, infer_variable
 from nllfit.formula.response import Response
 from nllfit.formula.terms import learn_levels, vector

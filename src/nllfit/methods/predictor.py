@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from nllfit.errors import InputError
-from nllfit.families.averaging import average
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
+from nllfit.families.distribution.averaging import average
 from nllfit.families.maths import Array
 from nllfit.families.numerics import natural
 from nllfit.formula.frame import Frame, Variable

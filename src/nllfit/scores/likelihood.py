@@ -6,9 +6,9 @@ from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import LOG_2, Array, log1mexp
-from nllfit.families.mean_of import log_jacobian
+from nllfit.families.maths.special import Tails
 from nllfit.families.observed import Observed, Range
-from nllfit.families.special import Tails
+from nllfit.families.wrappers.mean_of import log_jacobian
 
 
 def nll(distribution: Distribution, observed: Observed) -> Array:

@@ -16,9 +16,9 @@ from scipy import sparse
 
 from nllfit.errors import InputError, listed, nearest
 from nllfit.families.base import Family, Parameter
-from nllfit.families.custom import explaining_jax
 from nllfit.families.likelihood import jit
 from nllfit.families.maths import Array
+from nllfit.families.wrappers.custom import explaining_jax
 from nllfit.methods.function.inputs import Columns, Inputs
 from nllfit.methods.function.unknowns import Linked, Unknowns
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family
-from nllfit.families.normal import Normal
+from nllfit.families.catalogue.normal import Normal
 from nllfit.families.numerics import take
 from nllfit.families.observed import Observed, log_probability
 from nllfit.formula.design import side_variables

@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg
 
-from nllfit.families.averaging import MOST_SHAPE_DOUBT, average
 from nllfit.families.base import Family, Params
+from nllfit.families.catalogue.normal import Normal
 from nllfit.families.distribution import Distribution
+from nllfit.families.distribution.averaging import MOST_SHAPE_DOUBT, average
 from nllfit.families.maths import Array
-from nllfit.families.normal import Normal
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.pieces import Dense

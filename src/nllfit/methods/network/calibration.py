@@ -8,7 +8,7 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family
-from nllfit.families.ensemble import Ensemble
+from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.methods.network.head import Head, row_logliks

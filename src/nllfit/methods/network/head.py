@@ -8,10 +8,10 @@ import numpy as np
 
 from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.base import Family, Params
-from nllfit.families.blend import Blend
 from nllfit.families.maths import LOG_SQRT_2PI, Array
 from nllfit.families.numerics import natural, take
 from nllfit.families.observed import Observed, log_probability
+from nllfit.families.wrappers.blend import Blend
 
 _SAMPLE_ROWS = 2000
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import chunks
-from nllfit.families.ensemble import Ensemble
+from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.families.maths import Array
 from nllfit.families.numerics import natural
 from nllfit.formula.frame import Frame, Variable

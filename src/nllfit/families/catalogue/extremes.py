@@ -10,7 +10,7 @@ from nllfit.errors import InputError
 from nllfit.families.base import Family, Parameter, Params, quartiles
 from nllfit.families.links import CLOGLOG, IDENTITY, LOG
 from nllfit.families.maths import Array, exp, log, log1mexp, where
-from nllfit.families.special import Tails, expm1_ratio, log1p_ratio, log_gamma_bend
+from nllfit.families.maths.special import Tails, expm1_ratio, log1p_ratio, log_gamma_bend
 from nllfit.families.support import POSITIVE, REAL, Support
 
 

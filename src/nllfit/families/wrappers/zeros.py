@@ -10,7 +10,7 @@ from nllfit.families import numerics
 from nllfit.families.base import Family, Parameter, Params
 from nllfit.families.links import LOGIT
 from nllfit.families.maths import Array, log, log1m, log1mexp, logaddexp, minimum, where
-from nllfit.families.special import Tails, from_smaller_tail
+from nllfit.families.maths.special import Tails, from_smaller_tail
 from nllfit.families.support import PROBABILITY
 from nllfit.spelling import write_call
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.maths import Array, plain
-from nllfit.families.special import Tails
+from nllfit.families.maths.special import Tails
 
 if TYPE_CHECKING:
     from nllfit.families.base import Family, Params

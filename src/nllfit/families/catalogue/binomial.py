@@ -9,8 +9,8 @@ from nllfit.errors import InputError, listed
 from nllfit.families.base import Family, Level, Parameter, Params
 from nllfit.families.links import LOGIT, LOGIT_TO_HALF
 from nllfit.families.maths import Array, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
-from nllfit.families.scatter import count_crps
-from nllfit.families.special import Tails, beta_tails
+from nllfit.families.maths.special import Tails, beta_tails
+from nllfit.families.numerics.scatter import count_crps
 from nllfit.families.support import BINARY, COUNT, PROBABILITY, Support
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from nllfit.families import maths as m
-from nllfit.families.loops import count_down, looping
 from nllfit.families.maths import LOG_SQRT_2PI, Array
+from nllfit.families.maths.loops import count_down, looping
 
 Tails = tuple[Array, Array]
 """log P(Y ≤ y) and log P(Y > y)."""

@@ -9,8 +9,8 @@ import numpy as np
 from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import Array, logsumexp
+from nllfit.families.maths.special import Tails, from_one_tail
 from nllfit.families.numerics import logpdf, take
-from nllfit.families.special import Tails, from_one_tail
 
 TOLERANCE = 1e-6
 _DISTANCES = 4.0 ** np.arange(-20, 26)

@@ -10,10 +10,17 @@ from scipy import special
 from nllfit.errors import InputError
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LOG, LOGIT_FROM_ONE
-from nllfit.families.loops import count_down, looping
 from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, expm1, floor, log, logaddexp, maximum, minimum, sqrt, where
-from nllfit.families.scatter import scatter
-from nllfit.families.special import Tails, expm1_ratio, from_one_tail, gamma_tails, log_gamma_kernel, stirling_error
+from nllfit.families.maths.loops import count_down, looping
+from nllfit.families.maths.special import (
+    Tails,
+    expm1_ratio,
+    from_one_tail,
+    gamma_tails,
+    log_gamma_kernel,
+    stirling_error,
+)
+from nllfit.families.numerics.scatter import scatter
 from nllfit.families.support import NON_NEGATIVE, POSITIVE
 
 _MOST_TERMS = 2000

@@ -7,9 +7,9 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
-from nllfit.families.binomial import Bernoulli, Binomial
+from nllfit.families.catalogue.binomial import Bernoulli, Binomial
 from nllfit.families.maths import Array
-from nllfit.families.special import Tails
+from nllfit.families.maths.special import Tails
 
 
 class Total(Family):

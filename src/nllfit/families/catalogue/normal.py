@@ -6,7 +6,7 @@ from scipy import special
 from nllfit.families.base import Family, Parameter, Params, moments, quartiles
 from nllfit.families.links import IDENTITY, LOG
 from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, where
-from nllfit.families.special import Tails, beta_tails, from_one_tail, log_rising
+from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_rising
 from nllfit.families.support import POSITIVE, REAL
 
 

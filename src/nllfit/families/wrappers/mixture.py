@@ -7,10 +7,10 @@ import numpy as np
 from nllfit.errors import InputError
 from nllfit.families import numerics
 from nllfit.families.base import Family, Parameter, Params, moments
-from nllfit.families.blend import Blend
 from nllfit.families.links import SOFTMAX
 from nllfit.families.maths import Array
 from nllfit.families.support import PROBABILITY
+from nllfit.families.wrappers.blend import Blend
 from nllfit.spelling import write_call
 
 MOST_COMPONENTS = 20

@@ -4,9 +4,9 @@ import numpy as np
 
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
-from nllfit.families.blend import Blend
 from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.maths import Array
+from nllfit.families.wrappers.blend import Blend
 
 
 class Ensemble(Distribution):

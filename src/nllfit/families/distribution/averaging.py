@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Params
-from nllfit.families.blend import Blend
 from nllfit.families.distribution import CHUNK, Distribution, Floats, Part, chunks
 from nllfit.families.maths import Array
 from nllfit.families.numerics import natural, take
+from nllfit.families.wrappers.blend import Blend
 
 # The nodes needed along the location, by its doubt in units of one observation's spread. Too few make a lumpy mixture.
 _DOUBTS = np.array([1e-7, 0.03, 0.2, 0.5, 1, 2, 6, 12])

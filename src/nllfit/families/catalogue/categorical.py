@@ -9,7 +9,7 @@ from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family, Level, Parameter, Params
 from nllfit.families.links import CLOGLOG, INCREASING, LATENT, LOGIT, PROBIT, SOFTMAX
 from nllfit.families.maths import Array, concatenate, log, log1mexp, logsumexp, plain, where
-from nllfit.families.special import Tails
+from nllfit.families.maths.special import Tails
 from nllfit.families.support import PROBABILITY, REAL, Support
 
 MOST_CLASSES = 200

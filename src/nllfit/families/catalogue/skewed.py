@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Parameter, Params, quartiles
+from nllfit.families.catalogue.normal import StudentT
 from nllfit.families.links import IDENTITY, LATENT, LOG
 from nllfit.families.maths import (
     LOG_2,
@@ -23,8 +24,7 @@ from nllfit.families.maths import (
     sinh,
     where,
 )
-from nllfit.families.normal import StudentT
-from nllfit.families.special import Tails, beta_tails, expm1_ratio, from_smaller_tail, log1p_ratio
+from nllfit.families.maths.special import Tails, beta_tails, expm1_ratio, from_smaller_tail, log1p_ratio
 from nllfit.families.support import POSITIVE, REAL
 
 _T = StudentT()

@@ -5,8 +5,8 @@ import numpy as np
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LOG
 from nllfit.families.maths import Array, gammaln, log, log1p, times
-from nllfit.families.scatter import count_crps
-from nllfit.families.special import Tails, beta_tails, gamma_tails, log_rising
+from nllfit.families.maths.special import Tails, beta_tails, gamma_tails, log_rising
+from nllfit.families.numerics.scatter import count_crps
 from nllfit.families.support import COUNT, NON_NEGATIVE, POSITIVE
 
 

@@ -6,7 +6,7 @@ from scipy import special
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LOG
 from nllfit.families.maths import Array, log
-from nllfit.families.special import Tails, gamma_tails, log_gamma_kernel, log_rising
+from nllfit.families.maths.special import Tails, gamma_tails, log_gamma_kernel, log_rising
 from nllfit.families.support import POSITIVE
 
 

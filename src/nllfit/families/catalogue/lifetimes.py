@@ -4,10 +4,10 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.catalogue.normal import Normal
 from nllfit.families.links import CLOGLOG, IDENTITY, LOG
 from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1mexp, log_ndtr, logaddexp, minimum, sqrt
-from nllfit.families.normal import Normal
-from nllfit.families.special import Tails, from_smaller_tail, log_gamma_bend, log_mills_ratio
+from nllfit.families.maths.special import Tails, from_smaller_tail, log_gamma_bend, log_mills_ratio
 from nllfit.families.support import POSITIVE, REAL
 
 _NORMAL = Normal()

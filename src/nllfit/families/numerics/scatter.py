@@ -7,7 +7,7 @@ import numpy as np
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import Array
-from nllfit.families.special import log1p_ratio
+from nllfit.families.maths.special import log1p_ratio
 
 
 def scatter(log_power: Callable[[Array], Array], log_floor: Array, variance: Array, step: float = 0.05) -> Array:

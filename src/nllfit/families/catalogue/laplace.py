@@ -5,7 +5,7 @@ import numpy as np
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import IDENTITY, LOG
 from nllfit.families.maths import LOG_2, Array, kink, log, where
-from nllfit.families.special import Tails, from_one_tail
+from nllfit.families.maths.special import Tails, from_one_tail
 from nllfit.families.support import POSITIVE, REAL
 
 

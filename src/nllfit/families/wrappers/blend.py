@@ -7,7 +7,7 @@ import numpy as np
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import Array, log, logsumexp, minimum
-from nllfit.families.special import Tails, from_one_tail
+from nllfit.families.maths.special import Tails, from_one_tail
 
 
 class Blend(Family):

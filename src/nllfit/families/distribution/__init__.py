@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families import get_family, numerics
 from nllfit.families.base import Family, Params
-from nllfit.families.categorical import Classes
+from nllfit.families.catalogue.categorical import Classes
 from nllfit.families.maths import LOG_2, Array, Linked, plain
-from nllfit.families.mean_of import log_jacobian, to_sum
 from nllfit.families.numerics import natural
 from nllfit.families.support import BINARY
+from nllfit.families.wrappers.mean_of import log_jacobian, to_sum
 from nllfit.parallel import map_threads
 
 Floats = NDArray[np.float64]

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Parameter, Params, moments
-from nllfit.families.binomial import Binomial
+from nllfit.families.catalogue.binomial import Binomial
 from nllfit.families.links import LOG, LOGIT
-from nllfit.families.loops import count_down, looping
 from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1m, where
-from nllfit.families.special import Tails, beta_tails, from_one_tail, log_beta_kernel, log_rising, stirling_error
+from nllfit.families.maths.loops import count_down, looping
+from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_beta_kernel, log_rising, stirling_error
 from nllfit.families.support import COUNT, POSITIVE, PROPORTION
 
 _BINOMIAL = Binomial()
