@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -241,6 +242,19 @@ def test_a_changed_global_is_not_served_from_a_cache():
     second = fit(scaled)
     assert second.values["b"] == pytest.approx(first.values["b"] / 2)
     assert_allclose(first.predict(ROWS).mean(), second.predict(ROWS).mean())
+
+
+def test_a_loop_of_fits_compiles_once(caplog):
+    def fit_some(count):
+        def f(values, columns):  # A new object each time, as a lambda in a loop is.
+            return {"mu": values["means"][columns["group"]], "sigma": values["sigma"]}
+
+        start = {"means": np.zeros(3), "sigma": nf.Positive(1.0)}
+        fit(f, start, {name: column[:count] for name, column in ROWS.items()}, "y ~ group").interval(ROWS)
+        return caplog.text.count("Finished XLA compilation")
+
+    with jax.log_compiles():
+        assert 0 < fit_some(60) == fit_some(45) == fit_some(30)
 
 
 def test_a_file_asks_for_its_function(doses, tmp_path):

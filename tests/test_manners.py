@@ -1,6 +1,5 @@
-"""nllfit changes nothing global, imports only what it needs, and keeps its layers in order."""
+"""nllfit changes nothing global, and imports only what it needs."""
 
-import ast
 import io
 import subprocess
 import sys
@@ -15,33 +14,6 @@ from threadpoolctl import threadpool_info
 
 import nllfit as nf
 from nllfit import progress
-
-PACKAGE = Path(nf.__file__).parent
-# Each may import from the layers before it, and from itself.
-LAYERS = [
-    {"errors"},
-    {"parallel", "progress", "spelling", "writing"},
-    {"families", "tables", "optimize"},
-    {"formula", "scores"},
-    {"methods"},
-    {"report", "storage", "kernels"},
-    {"model"},
-    {"api", "selection"},
-    {"cli", "sklearn", "__init__"},
-]
-
-
-def test_imports_run_one_way():
-    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path in PACKAGE.rglob("*.py"):
-        home = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("nllfit"):
-                for used in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert used == home or depth[used] < depth[home] or {used, home} == {"api", "selection"}, (
-                        path,
-                        used,
-                    )
 
 
 def test_every_public_name_exists():

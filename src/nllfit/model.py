@@ -137,25 +137,25 @@ class Model:
 
     def importance(self, data: Any, *, repeats: int = 3, seed: int = 0) -> pd.DataFrame:
         """How much the NLL of these rows rises when each input is shuffled."""
-        from nllfit.methods.importance import permutation_importance
+        from nllfit.inspection.importance import permutation_importance
 
         return permutation_importance(self.record, data, repeats=repeats, seed=seed)
 
     def sweep(self, data: Any, name: str | tuple[str, str], values: ArrayLike, profile: bool = False) -> pd.DataFrame:
         """The `likelihood`, `nll` and `sse` as one number varies. With `profile`, the others are refitted each time."""
-        from nllfit.methods.sweep import sweep
+        from nllfit.inspection.sweep import sweep
 
         return sweep(self.record, data, name, values, profile)
 
     def profile_interval(self, data: Any, name: str | tuple[str, str], level: float = 0.95) -> tuple[float, float]:
         """The values of one number that a likelihood-ratio test would not reject."""
-        from nllfit.methods.sweep import profile_interval
+        from nllfit.inspection.sweep import profile_interval
 
         return profile_interval(self.record, data, name, level)
 
     def sample_function(self, data: Any, n: int = 1, seed: int = 0, of: str | None = None) -> NDArray[np.float64]:
         """Joint draws, (n, rows), of a Gaussian process's function for one parameter, by default the first."""
-        from nllfit.methods.gp.sampling import sample_function
+        from nllfit.inspection.sampling import sample_function
 
         return sample_function(self.record, data, n, seed, of)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError
 from nllfit.tables.source import open_table
 from nllfit.tables.table import Table
@@ -29,8 +30,7 @@ class Splitter:
     def of(table: Table, group: str | None, time: str | None, seed: int) -> "Splitter":
         if group is not None and time is not None:
             raise InputError("Rows are split by group or by time. Give one of the two.")
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"The seed is a whole number, 0 or above, not {seed!r}.")
+        require_whole("The seed", seed, 0)
         name, rng = time if group is None else group, np.random.default_rng(seed)
         if name is None:
             return Splitter(rng.permutation(table.n_rows), None, None)
@@ -64,8 +64,7 @@ class Splitter:
 
     def folds(self, rows: Rows, count: int) -> list[Fold]:
         """By time, each fold is fitted to all that came before it, so the earliest part is never scored."""
-        if not isinstance(count, int | np.integer) or count < 2:
-            raise InputError(f"folds is a whole number, 2 or more, not {count!r}.")
+        require_whole("folds", count, 2)
         if self.time is None:
             parts = self.parts(rows, [1 / count] * count)
             return [(np.setdiff1d(rows, part, assume_unique=True), part) for part in parts]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.methods.base import Fit, Method
 from nllfit.methods.function.predictor import FunctionPredictor
@@ -49,9 +50,10 @@ class Function(Method):
         read_start(self.start, self.free, self.priors)
         if not isinstance(self.optimizer, str) or self.optimizer not in STEPS:
             raise unknown("optimizer", self.optimizer, STEPS)
-        for name, least in {"restarts": 0, "batch_size": 1, **({} if self.steps is None else {"steps": 1})}.items():
-            if not isinstance(count := getattr(self, name), int | np.integer) or count < least:
-                raise InputError(f"{name} is a whole number, {least} or above, not {count!r}.")
+        require_whole("restarts", self.restarts, 0)
+        require_whole("batch_size", self.batch_size, 1)
+        if self.steps is not None:
+            require_whole("steps", self.steps, 1)
         if not isinstance(self.learning_rate, int | float) or not 0 < self.learning_rate < np.inf:
             raise InputError(f"learning_rate is a number above 0, not {self.learning_rate!r}.")
 

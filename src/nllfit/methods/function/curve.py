@@ -59,6 +59,7 @@ class _Kernels(NamedTuple):
     jacobian: Any
     pull_back: Any
     many: Any
+    checked: Any
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class _Program:
     """A traced function. It goes by its text, since the same Python function may read a global that has changed."""
 
     text: bytes
-    function_id: int
+    origin: object
+    """The text hides rules for derivatives and the work of callbacks, so it is trusted only for the same code."""
     raw: Callable[..., list[Array]] = field(compare=False)
 
 
@@ -78,12 +80,11 @@ def _compile(program: _Program) -> _Kernels:
 
         return jax.vmap(along, out_axes=(None, 0))(np.eye(len(values)))
 
-    def pull_back(values: Array, columns: Columns, lines: Array) -> Array:
-        return jax.grad(lambda v: sum((a * b).sum() for a, b in zip(program.raw(v, columns), lines, strict=True)))(
-            values
-        )
+    def weighted_sum(values: Array, columns: Columns, lines: Array) -> Array:
+        return sum((raw * line).sum() for raw, line in zip(program.raw(values, columns), lines, strict=True))
 
-    return _Kernels(jit(program.raw), jit(jacobian), jit(pull_back), jit(jax.vmap(program.raw, (0, None))))
+    many, checked = jax.vmap(program.raw, (0, None)), checkify.checkify(program.raw, errors=checkify.index_checks)
+    return _Kernels(jit(program.raw), jit(jacobian), jit(jax.grad(weighted_sum)), jit(many), jit(checked))
 
 
 class OwnCurve:
@@ -98,7 +99,9 @@ class OwnCurve:
         with jax.enable_x64(True):
             self._traced = jaxpr_as_fun(jax.make_jaxpr(self._call)(*self._flat(unknowns.split(values), columns)))
             text = jax.jit(self._raw).lower(values, columns).as_text()
-        self._kernels = _compile(_Program(hashlib.sha256(text.encode()).digest(), id(function), self._raw))
+        # A lambda in a loop is a new function each time, but has the same code.
+        origin = id(function) if "callback" in text else getattr(function, "__code__", id(function))
+        self._kernels = _compile(_Program(hashlib.sha256(text.encode()).digest(), origin, self._raw))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OwnCurve, (self.function, self.family, self.unknowns, self._example, self.block_rows)
@@ -203,8 +206,7 @@ class OwnCurve:
     def indexes_past_an_end(self, values: Array, columns: Columns) -> bool:
         """JAX answers an index that is too large with the last entry, and says nothing."""
         with jax.enable_x64(True):
-            checked = jit(checkify.checkify(self._raw, errors=checkify.index_checks))
-            return checked(values, self._padded(self._example | columns))[0].get() is not None
+            return self._kernels.checked(values, self._padded(self._example | columns))[0].get() is not None
 
     @cached_property
     def is_linear(self) -> bool:

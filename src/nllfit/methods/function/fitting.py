@@ -58,7 +58,7 @@ def fit_function(problem: Problem, method: Function) -> Fit:
         except ConvergenceError:
             _require_sound_start(whole, values, tables, frames)  # The fault may lie in a row that the sample lacks.
             raise
-        inference = Inference(replace(whole, rounding=0.0), replace(sample, rounding=0.0), solution)
+        inference = Inference(whole.unrounded(), sample.unrounded(), solution)
         problem.warnings += inference.warnings(method)
         estimates = np.where(unknowns.free, unknowns.to_values(solution.x)[0], values)
         loglik = constant - float(inference.nll)
@@ -113,10 +113,8 @@ def _require_separate_rows(curve: OwnCurve, values: Array, inputs: Inputs) -> No
 def _require_sound_start(objective: Objective, values: Array, tables: list[Block], frames: list[Frame]) -> None:
     """If the loss at the start is unusable, find the row that is to blame."""
     curve, family, when = objective.curve, objective.family, "The starting values cannot be used. "
-    raws = (curve.raw(values, block.inputs) for block in objective.blocks)
-    if np.isfinite(objective.sums(objective.unknowns.to_x(values), False).nll) and not any(
-        (np.abs(raw) == AT_LIMIT).any() for raw in raws
-    ):
+    is_finite = np.isfinite(objective.sums(objective.unknowns.to_x(values), False).nll)
+    if is_finite and not any((np.abs(curve.raw(values, b.inputs)) == AT_LIMIT).any() for b in objective.blocks):
         return
     for rows, frame in zip(tables, frames, strict=True):
         raw = np.hstack([curve.raw(values, block.inputs) for block in rows.split(curve.block_rows)])
@@ -129,7 +127,7 @@ def _require_sound_start(objective: Objective, values: Array, tables: list[Block
             )
             place = frame.place(int(impossible.argmax()))
             raise InputError(f"{when}They make the response in {place} impossible.{remedy}")
-    if not np.isfinite(objective.sums(objective.unknowns.to_x(values), False).nll):
+    if not is_finite:
         raise InputError(f"{when}The function has no derivative there, as sqrt has none at 0. Move the start.")
 
 

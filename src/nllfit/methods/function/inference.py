@@ -9,10 +9,10 @@ from scipy import special
 from nllfit.errors import listed
 from nllfit.families.maths import LOG_SQRT_2PI, Array
 from nllfit.methods.base import Estimates, Status
+from nllfit.methods.common.estimates import coefficient_columns, degrees_of_freedom, first_order_shift
 from nllfit.methods.function import Function
 from nllfit.methods.function.objective import Objective
 from nllfit.methods.function.solver import Solution, find_unidentified
-from nllfit.methods.predictor import t_quantile
 from nllfit.optimize.curvature import Inverse
 from nllfit.optimize.newton import BOUNDLESS, RUNAWAY, Point, Tolerance, minimize
 
@@ -43,9 +43,9 @@ class Inference:
 
     @property
     def status(self) -> Status:
-        return (
-            "stopped" if self.outcome in ("stopped", "drifting") else "boundary" if self.runaway.any() else "converged"
-        )
+        if self.outcome in ("stopped", "drifting"):
+            return "stopped"
+        return "boundary" if self.runaway.any() else "converged"
 
     def _feeds(self) -> Array:
         """(raw values, values): whether each moves the other in any row."""
@@ -108,24 +108,23 @@ class Inference:
             if (moved <= 1e-5 * errors).all():
                 break
         tilt = np.nan_to_num(tilt, posinf=0, neginf=0)
-        if centre is self.x:  # One step is right to first order.
-            step = -self.inverse.times(tilt) * others
-            centre = self.x + step / max(objective.reach(step), 1)
+        if centre is self.x:
+            centre = self.x + first_order_shift(objective, self.inverse, tilt, others)
         if is_large:
             self.centre = centre
         elif np.isfinite((point := objective.at(centre, True)).value):
             self.centre, self.posterior = centre, self._invert(objective, centre, point)[1]
-        # Satterthwaite's: the tilt over the location's degrees of freedom is the slope of its log standard error.
+        # The tilt over the location's degrees of freedom is the slope of its log standard error.
         location_edf = locations.sum() - (self._prior_precision(centre) * self.posterior.variances())[locations].sum()
         slope = tilt / max(location_edf, 1e-9)
-        self.degrees = float(np.clip(0.5 / (slope @ self.posterior.times(slope) + 1e-18), 1, None))
+        self.degrees = float(degrees_of_freedom(slope @ self.posterior.times(slope)))
 
     def _log_determinant_slope(self, x: Array, j: Array, error: float) -> float:
         """The derivative in one value of ½ log det H, for the Hessian H among the location's values."""
         step, halves = np.arange(len(x)) == j, []
         step = step * min(0.01 * error, 1e-3 / (self.whole.reach(1.0 * step) or 1))
         for side in (x + step, x - step):
-            if (curvature := replace(self.sample, hessian="linearised").at(side, True).curvature) is None:
+            if (curvature := self.sample.using("linearised").at(side, True).curvature) is None:
                 return np.nan
             halves.append(curvature.inverse(self.whole.free & self.is_location).log_determinant / 2)
         return (halves[0] - halves[1]) / (2 * step[j])
@@ -135,15 +134,12 @@ class Inference:
         unknowns, free = self.unknowns, self.unknowns.free
         values, slopes = unknowns.to_values(self.x)
         unknown = np.where(self.unidentified | self.runaway | self.is_short, np.nan, 1.0)
-        error, degrees = np.sqrt(self.posterior.variances()) * unknown, np.where(self.is_location, self.degrees, np.inf)
-        margin = t_quantile(0.975, degrees) * error
-        columns = {
-            "estimate": values,
-            "std_error": np.sqrt(self.inverse.variances()) * slopes * unknown,
-            "p_value": np.where(unknowns.bounded, np.nan, 2 * special.stdtr(degrees, -np.abs(self.centre / error))),
-            "lower": unknowns.to_values(self.centre - margin)[0],
-            "upper": unknowns.to_values(self.centre + margin)[0],
-        }
+        plain, corrected = (np.sqrt(inverse.variances()) * unknown for inverse in (self.inverse, self.posterior))
+        degrees = np.where(self.is_location, self.degrees, np.inf)
+        columns = coefficient_columns(
+            values, plain * slopes, self.centre, corrected, degrees, lambda x: unknowns.to_values(x)[0]
+        )
+        columns["p_value"][unknowns.bounded] = np.nan
         return Estimates(
             [self.family.labels[first] for first in self.feeds.argmax(axis=0)[free]],
             [unknowns.labels[j] for j in np.flatnonzero(free)],

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from nllfit.families.base import Family
 from nllfit.families.likelihood import Derivatives, Term, derivatives, pack, pairs
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
+from nllfit.methods.common.scales import negligible_gain, units_of
 from nllfit.methods.function.curve import Curve, Jacobian, transposed_times
 from nllfit.methods.function.inputs import Inputs
 from nllfit.methods.function.unknowns import Unknowns
@@ -62,17 +64,18 @@ class Sums(NamedTuple):
     """With the walls, and without the terms that hold no parameter."""
     wall: float
     gradient: Array
-    hessian: Array
-    lines: list[Array]
+    hessian: Array = 0.0
+    lines: tuple[Array, ...] = ()
     """For each block, the derivatives in its raw values."""
+    moves: tuple[Array, ...] = ()
+    """How far x moves some rows' raw values, (rows, x), in units of a large change."""
 
 
 @dataclass
 class Latest:
     """From the last pass that took a Hessian."""
 
-    moves: list[Array] = field(default_factory=list)
-    """How far x moves some rows' raw values, (rows, x), in units of a large change."""
+    moves: tuple[Array, ...] = ()
     wall: float = 0.0
 
 
@@ -105,45 +108,42 @@ class Objective:
 
     @cached_property
     def negligible(self) -> float:
-        return 1e-12 * len(self) * float(np.median(self.blocks[0].observed.weights[:1000]))
+        return negligible_gain(len(self), self.blocks[0].observed.weights)
 
     def using(self, hessian: Hessian, free: Array | None = None) -> "Objective":
         return replace(self, hessian=hessian, free=self.free if free is None else free)
 
+    def unrounded(self) -> "Objective":
+        return replace(self, rounding=0.0)
+
     def sums(self, x: Array, with_curvature: bool) -> Sums:
-        values, slopes = self.unknowns.to_values(x)
+        (values, slopes), curve = self.unknowns.to_values(x), self.curve
         every = 1 + len(self) * len(x) * len(self.family.labels) // _REMEMBERED
 
-        def add_up(numbered: tuple[int, Block]) -> tuple[Array, ...]:
-            number, block = numbered
-            if not (with_curvature or self.curve.has_few_values):
-                found = self._derivatives(self.curve.raw(values, block.inputs), block)
-                return (
-                    found.nll.sum(),
-                    found.wall,
-                    self.curve.pull_back(values, block.inputs, found.gradient),
-                    0,
-                    [],
-                    [],
-                )
-            raw, jacobian = self.curve.jacobian(values, block.inputs)
+        def of_block(number: int) -> Sums:
+            block = self.blocks[number]
+            if not (with_curvature or curve.has_few_values):
+                found = self._derivatives(curve.raw(values, block.inputs), block)
+                return Sums(found.nll.sum(), found.wall, curve.pull_back(values, block.inputs, found.gradient))
+            raw, jacobian = curve.jacobian(values, block.inputs)
             found = self._derivatives(raw, block)
-            totals = found.nll.sum(), found.wall, transposed_times(jacobian, found.gradient)
+            sums = Sums(found.nll.sum(), found.wall, transposed_times(jacobian, found.gradient))
             if not with_curvature:
-                return *totals, 0, [], []
-            moves = [] if number % every else _in_units(jacobian, found, block)
-            lines = found.gradient.copy() if self.hessian == "exact" else []
-            return *totals, self._products(jacobian, found, block), lines, moves
+                return sums
+            if number % every == 0:
+                units = units_of(block.family, found, block.observed.weights)
+                sums = sums._replace(moves=tuple(p.T * (slopes / u) for p, u in zip(jacobian, units, strict=True)))
+            lines = (found.gradient.copy(),) if self.hessian == "exact" else ()
+            return sums._replace(hessian=self._products(jacobian, found, block), lines=lines)
 
-        nll, wall, gradient, hessian, lines, moves = zip(
-            *map_threads(add_up, list(enumerate(self.blocks))), strict=True
-        )
-        report(f"loss {sum(nll):,.2f}")
-        sums = Sums(sum(nll), sum(wall), np.where(self.unknowns.free, sum(gradient), 0), sum(hessian), list(lines))
+        parts = map_threads(of_block, range(len(self.blocks)))
+        sums = Sums(*(reduce(add, same) for same in zip(*parts, strict=True)))
+        sums = sums._replace(gradient=np.where(self.unknowns.free, sums.gradient, 0))
+        report(f"loss {sums.nll:,.2f}")
         if not (np.isfinite(sums.nll) and np.isfinite(sums.gradient).all() and np.isfinite(sums.hessian).all()):
             return sums._replace(nll=np.inf)
         if with_curvature:
-            self.latest.moves, self.latest.wall = [part.T * slopes for parts in moves for part in parts], sums.wall
+            self.latest.moves, self.latest.wall = sums.moves, sums.wall
         return sums
 
     def _derivatives(self, raw: Array, block: Block) -> Derivatives:
@@ -171,6 +171,9 @@ class Objective:
         """The Hessian in x, but for the bending of the curve and of the bounded values' scales."""
         slopes = self.unknowns.to_values(x)[1]
         return (sums.hessian + np.diag(self.unknowns.prior_precision)) * slopes * slopes[:, None]
+
+    def value(self, x: Array) -> float:
+        return self.at(x, False).value
 
     def at(self, x: Array, with_curvature: bool) -> Point:
         sums, (penalty, pull) = self.sums(x, with_curvature), self.penalty(x)
@@ -222,9 +225,8 @@ class Objective:
             raw, jacobian = self.curve.jacobian(values, block.inputs)
             hessian, lines = self._derivatives(raw, block).hessian, self.curve.raw(nearby, block.inputs) - raw
             for j, part in enumerate(jacobian):
-                lines[j] = (
-                    200 * (lines[j] - (slopes * step / 10) @ part) * np.abs(hessian[pairs(len(raw)).index((j, j))])
-                )
+                lines[j] -= (slopes * step / 10) @ part
+                lines[j] *= 200 * np.abs(hessian[pairs(len(raw)).index((j, j))])
             return transposed_times(jacobian, lines)
 
         return np.where(self.free, slopes * sum(map_threads(of_block, self.blocks)), 0)
@@ -243,14 +245,3 @@ def _sandwich(left: Array, weights: Array, right: Array) -> Array:
     if right.shape[1] < len(weights):
         return np.outer(transposed_times([left], weights[None]), right)
     return _sandwich(right, weights, left).T if left.shape[1] < len(weights) else (left * weights) @ right.T
-
-
-def _in_units(jacobian: Jacobian, found: Derivatives, block: Block) -> Jacobian:
-    """A unit is 1 on a log or logit scale, and otherwise about the size of a residual."""
-    k, weights, scaled = len(jacobian), block.observed.weights, list(jacobian)
-    for j, parameter in enumerate(p for p in block.family.parameters for _ in p.labels):
-        if not parameter.link.unitless and (curved := np.abs(found.hessian[pairs(k).index((j, j))]).sum()) > 0:
-            scaled[j] = (
-                jacobian[j] * curved / np.sqrt(weights.sum() * max(curved, found.gradient[j] ** 2 @ (1 / weights)))
-            )
-    return scaled

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import BLOCK_ROWS, has_kink, walls_around
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
+from nllfit.methods.common.estimates import fewest_to_hold
+from nllfit.methods.common.scales import ROUNDINGS
 from nllfit.methods.function.curve import Curve
 from nllfit.methods.function.objective import Block, Objective
 from nllfit.methods.function.unknowns import Unknowns
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from nllfit.methods.function import Function
 
 _MOST_STEPS = 1000
-_ROUNDINGS = 0.3 / 8 ** np.arange(9)
-"""The widths over which a density's kink is rounded off, in turn."""
 
 
 class Last(NamedTuple):
@@ -40,7 +39,7 @@ class Last(NamedTuple):
 @dataclass
 class Solution:
     x: Array
-    outcome: Literal["converged", "boundary", "kinked", "drifting", "stopped", "failed"]
+    outcome: Literal["converged", "boundary", "drifting", "stopped", "failed"]
     history: list[float]
     last: Last | None = None
     notes: list[str] = field(default_factory=list)
@@ -59,7 +58,7 @@ def make_objectives(curve: Curve, unknowns: Unknowns, tables: list[Block], seed:
     typical = seen.starting_raw(family)
     whole.walls = sample.walls = walls_around(family, typical)
     if has_kink(family, np.tile(typical[:, None], len(seen[:8])), seen[:8]):
-        whole.rounding = sample.rounding = _ROUNDINGS[0]
+        whole.rounding = sample.rounding = ROUNDINGS[0]
     return whole, sample
 
 
@@ -80,7 +79,7 @@ def newton(whole: Objective, sample: Objective, start: Array) -> Solution:
     finished = _finish(whole, sample, near)
     if finished.outcome == "failed" and sample is not whole:
         # The sample was a poor guide. Where the support moves with the parameters, its optimum may even rule out a row.
-        return newton(whole, whole, near if np.isfinite(whole.at(near, False).value) else start)
+        return newton(whole, whole, near if np.isfinite(whole.value(near)) else start)
     history += finished.history
     # In a valley that falls ever more gently, such as a network's, the values drift on after the loss has settled.
     if finished.outcome == "failed" and len(history) > 100 and history[-len(history) // 4] - history[-1] < 1:
@@ -95,13 +94,13 @@ def _descend(whole: Objective, sample: Objective, start: Array, method: Function
         end, history = approach(whole.using("positive"), start, 1e6 * whole.negligible, method.steps)
         path = descent.Path(end, history, len(history) > method.steps)
     else:
-        path = _without_curvature(replace(whole, rounding=0.0), sample, start, method, rng)
+        path = _without_curvature(whole.unrounded(), sample, start, method, rng)
     if path.exhausted:
-        is_legal = np.isfinite(whole.at(path.end, False).value)  # A minibatch speaks only for its own rows.
+        is_legal = np.isfinite(whole.value(path.end))  # A minibatch speaks only for its own rows.
         return Solution(path.end, "stopped" if is_legal else "failed", path.history)
     # Only the Hessian can tell an optimum from a place where progress is slow.
     finished = newton(whole, whole, path.end)
-    gain = path.history[-1] - replace(whole, rounding=0.0).at(finished.x, False).value
+    gain = path.history[-1] - whole.unrounded().value(finished.x)
     if method.optimizer == "newton" or gain < 1e-3:
         return replace(finished, history=path.history)
     note = f"{method.optimizer} stalled {gain:.3g} above the optimum, and Newton's method went the rest of the way."
@@ -133,7 +132,7 @@ def _without_curvature(
     if is_stochastic:
         path = descent.stochastic(method.optimizer, loss, len(scales), method.budget, method.learning_rate)
     else:
-        path = getattr(descent, method.optimizer)(loss, len(scales), method.budget)
+        path = (descent.lbfgs if method.optimizer == "lbfgs" else descent.coordinate)(loss, len(scales), method.budget)
     return descent.Path(place(path.end), [total * value for value in path.history], path.exhausted)
 
 
@@ -141,11 +140,11 @@ def _finish(whole: Objective, sample: Objective, x: Array) -> Solution:
     """Newton's method proper, and a way past any kinks that stop it."""
     history: list[float] = []
     if whole.rounding:
-        for rounding in _ROUNDINGS[1:]:
+        for rounding in ROUNDINGS[1:-1]:
             sharper = replace(whole, hessian="positive", rounding=float(rounding))
             x, steps = approach(sharper, x, 1e3 * whole.negligible, 200)
             history += steps[-1:]
-        return Solution(x, "kinked" if len(steps) <= 200 else "failed", history)
+        return Solution(x, "converged" if len(steps) <= 200 else "failed", history)
     exact = whole.using("exact", whole.free & ~find_unidentified(whole, sample, x)[1])
     if len(whole) > 10 * len(sample) and _bending(sample.using("exact", exact.free), x) < 0.02:
         exact.hessian = "linearised"
@@ -157,7 +156,7 @@ def _finish(whole: Objective, sample: Objective, x: Array) -> Solution:
     if not np.isfinite(result.value):
         return Solution(x, "failed", history)
     x, history, is_optimum = follow_kinks(whole.using("positive"), result.x, whole.negligible, 300)
-    return Solution(x, "kinked" if is_optimum else "failed", result.history[1:] + history)
+    return Solution(x, "converged" if is_optimum else "failed", result.history[1:] + history)
 
 
 def _bending(sample: Objective, x: Array) -> float:
@@ -184,10 +183,9 @@ def find_unidentified(whole: Objective, sample: Objective, x: Array) -> tuple[Ar
             sizes, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
             directions = min(vectors[:, sizes < 1e-13], directions, key=np.size)
         if not directions.size:
-            return np.zeros_like(free), np.zeros_like(free)
+            break
     moving, held = np.zeros_like(free), np.zeros_like(free)
-    moving[free] = np.linalg.norm(directions, axis=1) > 1e-5
-    held[np.flatnonzero(free)[linalg.qr(directions.T, mode="r", pivoting=True)[1][: directions.shape[1]]]] = True
+    moving[free], held[free] = np.linalg.norm(directions, axis=1) > 1e-5, fewest_to_hold(directions)
     return moving, held
 
 
@@ -198,10 +196,10 @@ def _best_of_restarts(
     sample.using("positive").at(start, True)
     spread = sample.free * np.where(sample.unknowns.bounded, 1, np.where(start == 0, sample.scales(), np.abs(start)))
     starts = [start, *(start + spread * rng.standard_normal((method.restarts, len(start))))]
-    tried = [_descend(sample, sample, x, method, rng) for x in starts if np.isfinite(sample.at(x, False).value)]
+    tried = [_descend(sample, sample, x, method, rng) for x in starts if np.isfinite(sample.value(x))]
     if not (found := [solution for solution in tried if solution.outcome != "failed"]):
         return None, []
-    losses = np.array([replace(sample, rounding=0.0).at(solution.x, False).value for solution in found])
+    losses = np.array([sample.unrounded().value(solution.x) for solution in found])
     count = 1 + (np.diff(np.sort(losses)) > 0.01).sum()
     failures = f", and {len(starts) - len(found)} found none" * (len(found) < len(starts))
     return found[losses.argmin()], [

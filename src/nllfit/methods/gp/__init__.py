@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nllfit.errors import InputError
+from nllfit.checking import require_whole
 from nllfit.methods.base import Fit, Method
 from nllfit.methods.gp.fitting import fit_processes
 from nllfit.methods.gp.inputs import Inputs
@@ -29,10 +29,8 @@ class GaussianProcess(Method):
 
     def __post_init__(self) -> None:
         get_kernel(self.kernel)
-        count = self.inducing
-        is_whole = isinstance(count, int | np.integer) and not isinstance(count, bool)
-        if count is not None and not (is_whole and 1 <= count <= MOST_INDUCING):
-            raise InputError(f"inducing is a whole number from 1 to {MOST_INDUCING:,}, not {count!r}.")
+        if self.inducing is not None:
+            require_whole("inducing", self.inducing, 1, MOST_INDUCING)
 
     def options(self) -> dict[str, Any]:
         options = {"kernel": repr(get_kernel(self.kernel)), "inducing": self.inducing and int(self.inducing)}

@@ -9,8 +9,8 @@ import numpy as np
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family
 from nllfit.families.catalogue.normal import Normal
-from nllfit.families.numerics import take
-from nllfit.families.observed import Observed, log_probability
+from nllfit.families.distribution import Distribution
+from nllfit.families.observed import Observed
 from nllfit.formula.design import side_variables
 from nllfit.formula.parser import Side
 from nllfit.methods.base import Estimates, Fit
@@ -22,6 +22,7 @@ from nllfit.methods.gp.predictor import ProcessPredictor
 from nllfit.methods.gp.search import Data, Solution
 from nllfit.methods.problem import Problem
 from nllfit.parallel import one_blas_thread
+from nllfit.scores.likelihood import nll
 
 
 def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit:
@@ -82,12 +83,8 @@ def _without_repeats(data: Data) -> Data | None:
 
 def _loglik(family: Family, predictor: ProcessPredictor, data: Data) -> float:
     """At the centre of what is known of each row's parameters."""
-    seen, params = data.observed, family.linked(predictor.centre(data.inputs, data.offsets)) | data.observed.given
-    terms = [
-        sign * seen.weights[rows] @ log_probability(family, kind, bounds, take(params, rows))
-        for kind, rows, bounds, sign in seen.events()
-    ]
-    return float(sum(terms) + seen.weights @ seen.log_constants(family))
+    params = family.linked(predictor.centre(data.inputs, data.offsets)) | data.observed.given
+    return -float(data.observed.weights @ nll(Distribution(family, params), data.observed))
 
 
 def _check_inputs(kernel: Kernel, covariances: list[Covariance]) -> list[str]:
@@ -112,16 +109,11 @@ def _hyperparameters(family: Family, predictor: ProcessPredictor) -> Iterator[tu
     """In the user's units. A constant parameter is on its natural scale, and the rest on the link scale."""
     for (parameter, raws), process in zip(family.layout(), predictor.processes, strict=True):
         if process.inputs.intercept:
-            intercepts = predictor.coefficients[[at.start for at in predictor.layout.places[raws]]]
-            if len(process.covariance) or process.inputs.design.offsets:
-                yield from (
-                    (label, "Intercept", value) for label, value in zip(parameter.labels, intercepts, strict=True)
-                )
-            else:
-                values = parameter.link.inverse(intercepts)
-                yield from (
-                    (label, "constant", value) for label, value in zip(parameter.value_labels, values, strict=True)
-                )
+            values = predictor.coefficients[[at.start for at in predictor.layout.places[raws]]]
+            labels, term = parameter.labels, "Intercept"
+            if not (process.covariance or process.inputs.design.offsets):
+                labels, term, values = parameter.value_labels, "constant", parameter.link.inverse(values)
+            yield from ((label, term, value) for label, value in zip(labels, values, strict=True))
         for h, value in zip(process.covariance.hyperparameters, np.exp(process.logs), strict=True):
             has_units = h.role in ("lengthscale", "period") and not process.inputs.is_factor(h.column)
             yield parameter.name, h.name, value * process.inputs.spreads[h.column] if has_units else value

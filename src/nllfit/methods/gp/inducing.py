@@ -6,17 +6,17 @@ import numpy as np
 
 from nllfit.errors import ConvergenceError
 from nllfit.families.base import Family
-from nllfit.families.likelihood import has_kink
+from nllfit.families.likelihood import FEW_ROWS, has_kink
 from nllfit.families.maths import Array
-from nllfit.methods.additive.starting import constant_raw, measure_units
+from nllfit.methods.common.scales import starting_units
 from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import Covariance
-from nllfit.methods.gp.descent import Descent
 from nllfit.methods.gp.evidence import LaplaceEvidence, split_by_process
 from nllfit.methods.gp.laplace import Approximation, Mode, Setting
 from nllfit.methods.gp.points import choose_points
 from nllfit.methods.gp.predictor import Process, ProcessPredictor
 from nllfit.methods.gp.search import LEEWAY, Data, Range, Solution, Start
+from nllfit.optimize.bfgs import Descent
 
 # The size of each stage. Numbers are rows times points.
 _SCOUTING_ROWS, _SCOUTING_POINTS = 2048, 150
@@ -165,14 +165,10 @@ class InducingFit:
 
 
 def _setting(family: Family, blank: list[Process], data: Data) -> Setting:
-    parameters = family.owners
-    setting = Setting(family, parameters, np.zeros(len(parameters)), np.ones(len(parameters)), 0.0)
+    parameters, sample = family.owners, data.sample(FEW_ROWS, 0)
     offsets = np.average(data.offsets, axis=1, weights=data.observed.weights)[parameters]
-    plain = Approximation(setting, blank, data)
-    setting = setting._replace(intercepts=constant_raw(plain.rows) - offsets)
-    start = setting.intercepts[[blank[index].inputs.intercept for index in parameters]]
-    # The units are measured on one block, which has to stand for all the rows.
-    sample = Approximation(setting, blank, data.sample(1024, 0))
-    block = sample.blocks[0]
-    is_kinked = has_kink(family, sample.layout.raw(block.matrices, start), block.observed)
-    return setting._replace(units=measure_units(sample.rows, start), rounding=_ROUNDING * is_kinked)
+    intercepts = data.observed.starting_raw(family) - offsets
+    start = intercepts * [blank[index].inputs.intercept for index in parameters]
+    raw = start[:, None] + np.array(sample.offsets)[parameters]
+    rounding = _ROUNDING * has_kink(family, raw, sample.observed)
+    return Setting(family, parameters, intercepts, starting_units(family, raw, sample.observed), rounding)

@@ -21,9 +21,9 @@ from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.sums import PairWeights, Rows
 from nllfit.methods.gp.covariance import JITTER
-from nllfit.methods.gp.descent import Space, descend
 from nllfit.methods.gp.predictor import CHUNK, Process, layout_of, row_covariances, strips
 from nllfit.methods.gp.search import LEEWAY, Data
+from nllfit.optimize.bfgs import Space, descend
 from nllfit.optimize.curvature import Curvature, Inverse
 from nllfit.optimize.newton import Tolerance, minimize
 from nllfit.parallel import map_threads

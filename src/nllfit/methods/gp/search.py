@@ -9,9 +9,10 @@ from nllfit.errors import ConvergenceError
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.methods.gp.covariance import Covariance, Hyperparameter
-from nllfit.methods.gp.descent import Descent, Function, Space, descend
 from nllfit.methods.gp.kernels import Linear, Periodic, Stationary
 from nllfit.methods.gp.predictor import ProcessPredictor
+from nllfit.optimize.bfgs import Descent, Space, descend
+from nllfit.optimize.descent import Loss
 
 TOLERANCE = 1e-4
 """In log evidence."""
@@ -142,10 +143,10 @@ def _strongest_period(x: Array, y: Array) -> float:
     return span / (2 + power[8 * 2 : 8 * most_cycles].argmax() / 8)
 
 
-def explore(function: Function, ranges: list[Range], rivals: int) -> Descent:
+def explore(loss: Loss, ranges: list[Range], rivals: int) -> Descent:
     """Some steps from the ranges' start: only enough to compare it, if it is one of several."""
     space, start = space_of(ranges), np.array([r.start for r in ranges])
-    return descend(function, space, start, space.curvature, 300 * TOLERANCE, 8 if rivals > 1 else 30)
+    return descend(loss, space, start, space.curvature, 300 * TOLERANCE, 8 if rivals > 1 else 30)
 
 
 def reopened(near: Descent, covariance: Covariance, growth: float) -> Descent:
@@ -162,8 +163,8 @@ def reopened(near: Descent, covariance: Covariance, growth: float) -> Descent:
     return Descent(x, curvature, [])
 
 
-def converge(function: Function, ranges: list[Range], near: Descent, tolerance: float = TOLERANCE) -> Descent:
-    found = descend(function, space_of(ranges), near.x, near.curvature, tolerance, most_steps=300 + 5 * len(near.x))
+def converge(loss: Loss, ranges: list[Range], near: Descent, tolerance: float = TOLERANCE) -> Descent:
+    found = descend(loss, space_of(ranges), near.x, near.curvature, tolerance, most_steps=300 + 5 * len(near.x))
     if not found.settled:
         raise ConvergenceError(
             "The Gaussian process's hyperparameters did not settle. Try fewer inputs, a simpler kernel, the default "
@@ -172,10 +173,10 @@ def converge(function: Function, ranges: list[Range], near: Descent, tolerance: 
     return found
 
 
-def heading(function: Function, found: Descent, place: int, limits: Range) -> float:
+def heading(loss: Loss, found: Descent, place: int, limits: Range) -> float:
     """-1 or 1 if a constant has come a long way and the evidence would let it go on, and otherwise 0."""
     moved = (found.x[place] - limits.start) / limits.unit
     if abs(moved) < 2:
         return 0.0
     further = found.x + 2 * np.sign(moved) * limits.unit * (np.arange(len(found.x)) == place)
-    return np.sign(moved) * (abs(moved) > 0.99 * LEEWAY or function(further)[0] < found.value + 0.05)
+    return np.sign(moved) * (abs(moved) > 0.99 * LEEWAY or loss(further)[0] < found.value + 0.05)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
 from nllfit.formula.frame import read_frame
@@ -17,8 +18,7 @@ from nllfit.tables.table import Table
 
 def permutation_importance(record: Record, data: Any, *, repeats: int = 3, seed: int = 0) -> pd.DataFrame:
     """For each column, the `increase` in mean NLL when it is shuffled, and its `std_error`, largest first."""
-    if not isinstance(repeats, int | np.integer) or repeats < 1:
-        raise InputError(f"repeats is a whole number above 0, not {repeats!r}.")
+    require_whole("repeats", repeats, 1)
     family, frame, observed = read_labelled(record, data)
     if frame.n_rows < 2:
         raise InputError(f"Shuffling needs at least 2 rows with the inputs and the response, not {frame.n_rows}.")

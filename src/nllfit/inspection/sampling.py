@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
 from nllfit.formula.frame import read_frame
@@ -23,15 +24,13 @@ def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None
             f"Only a Gaussian process has a function to draw, and this model's method is {record.method}. "
             "Fit with method='gp', or draw y itself with predict(data).sample(n)."
         )
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1:
-        raise InputError(f"The number of draws is a whole number, 1 or above, not {n!r}.")
+    require_whole("The number of draws", n, 1)
     places = {label: (i, j) for i, p in enumerate(family.parameters) for j, label in enumerate(p.value_labels)}
     if (of := family.labels[0] if of is None else of) not in places:
         raise unknown("parameter", of, places)
     frame = read_frame(open_inputs(record, data), predictor.variables)
     if frame.n_rows > MOST_ROWS:
         raise InputError(f"Joint draws are limited to {MOST_ROWS:,} rows, and there are {frame.n_rows:,}. Use fewer.")
-
     if not frame.n_rows:
         return np.full((n, frame.table.n_rows), np.nan)
 

@@ -1,7 +1,7 @@
 """The likelihood as one number varies, with the others held or refitted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -163,12 +163,12 @@ class _Profile:
     def _fit(self, values: Array, free: Array) -> tuple[float, Array]:
         unknowns, whole = self.swept.unknowns, self.whole.using("exact", free)
         x = unknowns.to_x(values)
-        if free.any() and np.isfinite(whole.at(x, False).value):
+        if free.any() and np.isfinite(whole.value(x)):
             solution = newton(whole, whole if self.sample is self.whole else self.sample.using("exact", free), x)
             if solution.outcome == "failed":
                 raise ConvergenceError(f"The profile found no optimum at {self.swept.inverse(values[self.swept.j]):g}.")
             x = solution.x
-        return replace(whole, rounding=0.0).at(x, False).value, np.where(free, unknowns.to_values(x)[0], values)
+        return whole.unrounded().value(x), np.where(free, unknowns.to_values(x)[0], values)
 
     def loss(self, value: float) -> float:
         """With any priors, and without the terms that hold no parameter."""
