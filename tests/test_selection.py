@@ -178,6 +178,15 @@ def test_a_model_brings_its_weights_and_the_baseline_keeps_an_offset(table):
     assert result.n_rows == 160 and "The baseline is y ~ 1 + offset(z)" in str(result)
 
 
+def test_the_baselines_limits_are_not_reported():
+    # Flat without its input, so the baseline's nu goes to infinity.
+    x = np.linspace(0, 30, 200)
+    rows = {"x": x, "y": x + 0.3 * np.random.default_rng(0).standard_t(2, 200)}
+    with pytest.warns(nf.FitWarning, match="nu goes to its limit"):
+        nf.fit("y ~ 1", rows, "student_t")
+    assert nf.compare(["y ~ x"], rows, "student_t", folds=2).notes == ["The baseline is y ~ 1, as student_t."]
+
+
 def test_every_family_that_auto_names_exists():
     for name in (*auto.COUNTS, *auto.EXTRA_ZEROS, *auto.AMOUNTS_WITH_ZEROS, *auto.POSITIVE, *auto.REAL):
         assert repr(get_family(name)) == name

@@ -117,6 +117,7 @@ def test_what_is_refused(table):
     for attempt, message in [
         (lambda: Regressor(formula="y ~ x").fit(inputs, table.y), "leave out the left side"),
         (lambda: Classifier("poisson").fit(inputs, table.k), "no classes"),
+        (lambda: Classifier("auto").fit(inputs, table.k), "Use categorical, or ordinal"),
         (lambda: classifier.predict(gappy), "missing value"),
         (lambda: nll_scorer(classifier, gappy, table.h), "not scored"),
         (lambda: crps_scorer(classifier, inputs, table.h), "no CRPS"),

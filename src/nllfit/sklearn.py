@@ -35,10 +35,14 @@ __all__ = ["Classifier", "Regressor", "crps_scorer", "nll_scorer", "predict_dist
 
 
 class _Estimator(BaseEstimator):
-    family: str | Family
-    method: str | Method
-    formula: str | None
-    seed: int
+    def __init__(
+        self,
+        family: str | Family = "normal",
+        method: str | Method = "additive",
+        formula: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.family, self.method, self.formula, self.seed = family, method, formula, seed
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -70,21 +74,17 @@ class _Estimator(BaseEstimator):
         """A data frame is read by its names. An array is the matrix `X`, or else the columns `x0`, `x1` and so on."""
         if _has_names(X) and (reset or hasattr(self, "feature_names_in_")):
             return open_table(validate_data(self, X, skip_check_array=True) if reset else X)
-        is_checked = not (reset or self.__sklearn_tags__().input_tags.allow_nan)
         matrix = validate_data(
             self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=1 + reset
         )
-        if is_checked:
+        if not (reset or self.__sklearn_tags__().input_tags.allow_nan):
             assert_all_finite(matrix, input_name="X")
         names = getattr(self, "feature_names_in_", None)
         if names is None and (not self.formula or "X" in parse_formula(self._whole_formula("y")).columns):
-            table = open_table({"X": matrix})
-        else:
-            columns = (matrix.toarray() if sparse.issparse(matrix) else matrix).T
-            table = open_table(
-                dict(zip([f"x{j}" for j in range(len(columns))] if names is None else names, columns, strict=True))
-            )
-        return table
+            return open_table({"X": matrix})
+        columns = (matrix.toarray() if sparse.issparse(matrix) else matrix).T
+        names = [f"x{j}" for j in range(len(columns))] if names is None else names
+        return open_table(dict(zip(names, columns, strict=True)))
 
     def _labelled(self, table: Table, y: Any) -> Table:
         if len(y) != table.n_rows:
@@ -105,15 +105,6 @@ class Regressor(RegressorMixin, _Estimator):
         formula: With no left side, such as `"a + s(b) + offset(log(n)); sigma ~ a"`. By default, every column.
         seed: For whatever the method draws at random.
     """
-
-    def __init__(
-        self,
-        family: str | Family = "normal",
-        method: str | Method = "additive",
-        formula: str | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.family, self.method, self.formula, self.seed = family, method, formula, seed
 
     def __sklearn_tags__(self) -> Any:
         tags, family = super().__sklearn_tags__(), _known_family(self.family)
@@ -138,7 +129,7 @@ class Classifier(ClassifierMixin, _Estimator):
         formula: str | None = None,
         seed: int = 0,
     ) -> None:
-        self.family, self.method, self.formula, self.seed = family, method, formula, seed
+        super().__init__(family, method, formula, seed)
 
     def __sklearn_tags__(self) -> Any:
         tags, family = super().__sklearn_tags__(), _known_family(self.family)
@@ -147,6 +138,8 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """The weights are frequencies. An ordinal family takes its order from a pandas categorical, or from numbers."""
+        if str(self.family).strip() == "auto":
+            raise InputError("A Classifier has no family 'auto'. Use categorical, or ordinal for ordered classes.")
         family, values = get_family(self.family), _target(y)
         if not family.has_classes:
             raise InputError(f"The family {family} has no classes. Use Regressor, or the family categorical.")

@@ -70,10 +70,11 @@ def compare(
     tested, cases = trial.cases(model.record, (choosing, testing)) if test else (testing, None)
 
     offered, scored = sum(len(held) for _, held in contest.folds), len(contest.rows)
+    own = {name: result for name, result in contest.results.items() if name != BASELINE}
     notes = [
         *left_out(offered, scored),
         *left_out(len(testing), len(tested), "test"),
-        *(f"{name}: {warning}" for name, result in contest.results.items() for warning in result.warnings[:1]),
+        *(f"{name}: {warning}" for name, result in own.items() for warning in result.warnings[:1]),
         *(f"Warning from the winner's fit: {warning}" for warning in model.warnings),
         f"The baseline is {named[BASELINE].formula}, as {named[BASELINE].family}.",
     ]
