@@ -1,5 +1,7 @@
 """A family of the user's own, against SciPy and the built-in families."""
 
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -141,3 +143,8 @@ def test_two_densities_with_one_name_stay_apart(rows):
 def test_faulty_densities_are_explained(rows, logpdf, message):
     with pytest.raises(nf.InputError, match=message):
         nf.fit("y ~ x", rows, nf.CustomFamily("faulty", logpdf, PLACED))
+
+
+def test_a_pickled_copy_shares_compiled_kernels_and_a_namesake_does_not():
+    assert {GUMBEL: 1}[pickle.loads(pickle.dumps(GUMBEL))]
+    assert nf.CustomFamily("gumbel", normal_logpdf, PLACED) != GUMBEL

@@ -197,3 +197,8 @@ def test_every_kind_of_model_has_a_page(table, tmp_path, monkeypatch, formula, f
     nf.fit(formula, data, family).report(data, tmp_path / "page.html")
     page = Page((tmp_path / "page.html").read_text("utf-8"))
     assert figures <= {image["alt"] for image in page.images} and "could not be drawn" not in page.text
+
+
+def test_an_effect_states_where_the_offset_is_held(table):
+    axes = nf.fit("y ~ x + group + offset(log(w))", table).plot.effect(table, "x", axes=Figure().add_subplot())
+    assert axes.get_title("left") == "With w at 2, group held at a typical value"

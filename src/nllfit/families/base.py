@@ -76,6 +76,8 @@ class Family:
     ordered = True
     has_intercept = True
     """False where other parameters take the place of the location's intercept."""
+    is_gaussian = False
+    """Whether y is the first raw value plus normal noise whose log sd is the second, so a normal prior is conjugate."""
     restarts = 0
     """How many further starts to try, where the likelihood has several optima."""
     elsewhere = ""

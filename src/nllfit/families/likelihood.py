@@ -42,6 +42,11 @@ class Derivatives(NamedTuple):
     wall: float
     """How much of the summed NLL is the penalty that keeps spreads and shapes finite."""
 
+    @property
+    def diagonal(self) -> Array:
+        """(k, rows): each raw value's own second derivative."""
+        return self.hessian[[i == j for i, j in pairs(len(self.gradient))]]
+
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit`. In JAX 0.10, the last for Python 3.11, the older code generator is as good and twice as quick."""
@@ -114,27 +119,34 @@ def derivatives(
     return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], wall)
 
 
-def _run(kernel: Callable[..., Array], raw: Array, data: Array, setting: Array) -> Array:
-    k, count = raw.shape
-    size = BLOCK_ROWS if count > 3 * FEW_ROWS and k <= 16 else FEW_ROWS
+def run_in_blocks(kernel: Callable[..., Array], size: int, *arrays: Array) -> Array:
+    """A compiled kernel, on blocks of one size, in double precision. Rows lie along the last axis, in and out."""
+    count = arrays[0].shape[-1]
     with jax.enable_x64(True):
         results = [
-            np.asarray(
-                kernel(
-                    _padded(raw[:, first : first + size], size), _padded(data[:, first : first + size], size), setting
-                )
-            )
+            np.asarray(kernel(*(padded(lines[..., first : first + size], size) for lines in arrays)))
             for first in range(0, count, size)
         ]
-    return (results[0] if len(results) == 1 else np.concatenate(results, axis=1))[:, :count]
+    return (results[0] if len(results) == 1 else np.concatenate(results, axis=-1))[..., :count]
 
 
-def _padded(lines: Array, size: int) -> Array:
-    if lines.shape[1] == size:
-        return lines
-    padded = np.empty((len(lines), size))
-    padded[:, : lines.shape[1]], padded[:, lines.shape[1] :] = lines, lines[:, :1]
-    return padded
+def padded(values: Array, size: int, axis: int = -1) -> Array:
+    """Lengthened to `size` along an axis with copies of the first entry, which is as legal as any."""
+    if (count := values.shape[axis]) == size:
+        return values
+    shape = list(values.shape)
+    shape[axis] = size
+    result = np.empty(shape, values.dtype)
+    source, target = values.swapaxes(0, axis), result.swapaxes(0, axis)
+    target[:count], target[count:] = source, source[:1]
+    return result
+
+
+def _run(kernel: Callable[..., Array], raw: Array, data: Array, setting: Array) -> Array:
+    size = BLOCK_ROWS if raw.shape[1] > 3 * FEW_ROWS and len(raw) <= 16 else FEW_ROWS
+    return run_in_blocks(
+        lambda *blocks: kernel(*blocks, setting), size, np.asarray(raw, float), np.asarray(data, float)
+    )
 
 
 def _walled(family: Family) -> list[tuple[Parameter, slice]]:

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from nllfit.families.base import Family, Params
-from nllfit.families.maths import LOG_2, Array, log1mexp, where
+from nllfit.families.maths import Array
+from nllfit.families.maths.special import log_between
 from nllfit.families.numerics import take
 from nllfit.families.wrappers.mean_of import log_jacobian
 
@@ -100,10 +101,5 @@ def log_probability(family: Family, kind: Kind, bounds: tuple[Array, ...], param
     """The log chance of one kind of event, in NumPy or JAX."""
     if kind == "exact":
         return family.log_kernel(bounds[0], **params)
-    logcdf, logsf = family.log_tails(bounds[0], **params)
-    if kind != "between":
-        return logsf if kind == "above" else logcdf
-    upper_logcdf, upper_logsf = family.log_tails(bounds[1], **params)
-    on_left = logcdf < -LOG_2  # The difference is taken in the tail where both terms are small.
-    larger, smaller = where(on_left, upper_logcdf, logsf), where(on_left, logcdf, upper_logsf)
-    return larger + log1mexp(smaller - larger)
+    tails = [family.log_tails(bound, **params) for bound in bounds]
+    return log_between(*tails) if kind == "between" else tails[0][kind == "above"]

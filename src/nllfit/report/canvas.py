@@ -69,6 +69,8 @@ def name_ticks(axes: Axes, names: list[Any]) -> None:
     shown = [shortened(name, 20) for name in names]
     is_crowded = max(map(len, shown)) * len(shown) > 45
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "fontsize": "small"}
+    if len(shown) > 12:
+        slant |= {"rotation": 90, "va": "center"}
     axes.set_xticks(range(len(shown)), shown, parse_math=False, usetex=False, **(slant if is_crowded else {}))
 
 

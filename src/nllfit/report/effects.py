@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nllfit.errors import InputError
-from nllfit.formula.parser import parse_formula
 from nllfit.methods import applying
 from nllfit.methods.base import Record
 from nllfit.report import canvas
@@ -29,15 +28,13 @@ class Effect(NamedTuple):
 
 def find_effects(record: Record, inputs: Inputs) -> Iterator[Effect]:
     """Each input that moves a parameter, with each other input that it shares a term with."""
-    parameters = record.family.parameters
-    sides = parse_formula(record.formula).sides([p.name for p in parameters], inputs.names, ())
     terms = {
         name: [list(dict.fromkeys(column for atom in term for column in atom.columns)) for term in side.terms]
-        for name, side in sides.items()
+        for name, side in inputs.sides.items()
     }
     # Columns that serve only as offsets or trials have no effect to estimate.
     named = [name for name in inputs.drawable if any(name in term for side in terms.values() for term in side)]
-    for parameter in parameters:
+    for parameter in record.family.parameters:
         pairs = dict.fromkeys(
             tuple(sorted(term, key=inputs.is_factor)[:2])
             for term in terms.get(parameter.name, [])

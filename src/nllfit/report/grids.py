@@ -12,7 +12,8 @@ from scipy import sparse
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
 from nllfit.formula.expressions import column_name
-from nllfit.formula.frame import Frame
+from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.parser import parse_formula
 from nllfit.methods.applying import input_columns
 from nllfit.methods.base import Record
 from nllfit.report import canvas
@@ -81,6 +82,7 @@ class Inputs:
             raise InputError("No row has all of the model's inputs, so there is nothing to draw.")
         self.table = frame.table if frame.kept is None else frame.table.take(frame.kept)
         self.names = input_columns(record)
+        self.sides = parse_formula(record.formula).sides([p.name for p in record.family.parameters], self.names, ())
         own = {name for variable in record.fit.predictor.variables for name in variable.columns}
         self.is_single = len(own) == 1 and own <= set(self.drawable)
         """Whether one column is all that the parameters depend on."""
@@ -134,9 +136,15 @@ class Inputs:
         return open_table(columns | {grid.name: grid.column})
 
     def note(self, *varied: str | None) -> str:
+        """Where the other inputs are held. An offset scales the whole curve, so its value is stated."""
         others = [name for name in self.names if name not in varied]
-        subject = " and ".join(others) if len(others) < 3 and len("".join(others)) < 30 else "other inputs"
-        return f"With {subject} held at {'a typical value' if len(others) == 1 else 'typical values'}" * bool(others)
+        offsets = {name for side in self.sides.values() for code in side.offsets for name in Variable(code).columns}
+        stated = [name for name in others if name in offsets and name in self.drawable and not self.is_factor(name)]
+        parts = [f"{name} at {self._typical[name].item():.3g}" for name in stated]
+        if rest := [name for name in others if name not in stated]:
+            subject = " and ".join(rest) if len(others) < 3 and len("".join(others)) < 30 else "other inputs"
+            parts.append(f"{subject} held at {'a typical value' if len(rest) == 1 else 'typical values'}")
+        return f"With {', '.join(parts)}" * bool(parts)
 
     def is_factor(self, name: str) -> bool:
         return name in self._factors or self.table.is_factor(name) or self.table.column(name).dtype.kind == "b"

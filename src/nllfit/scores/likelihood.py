@@ -5,8 +5,8 @@ import numpy as np
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
-from nllfit.families.maths import LOG_2, Array, log1mexp
-from nllfit.families.maths.special import Tails
+from nllfit.families.maths import Array
+from nllfit.families.maths.special import log_between
 from nllfit.families.observed import Observed, Range
 from nllfit.families.wrappers.mean_of import log_jacobian
 
@@ -46,14 +46,8 @@ def step(family: Family, observed: Observed) -> Range:
     return lower, upper
 
 
-def _log_between(lower: Tails, upper: Tails) -> Array:
-    """The log chance between two points, taken in the tail where both of its terms are small."""
-    larger, smaller = np.where(lower[0] < -LOG_2, (upper[0], lower[0]), (lower[1], upper[1]))
-    return np.where(larger > smaller, larger + log1mexp(smaller - larger), -np.inf)
-
-
 def _log_chance(family: Family, lower: Array, upper: Array, params: Params) -> Array:
-    return _log_between(*(numerics.log_tails(family, end, params) for end in (lower, upper)))
+    return log_between(*(numerics.log_tails(family, end, params) for end in (lower, upper)))
 
 
 def _residual(family: Family, lower: Array, upper: Array, share: Array, *rest: Array) -> Array:
@@ -62,8 +56,8 @@ def _residual(family: Family, lower: Array, upper: Array, share: Array, *rest: A
     ends = [top if np.array_equal(lower, upper) else numerics.log_tails(family, lower, params), top]
     if limits:
         first, last = (numerics.log_tails(family, limit, params) for limit in limits)
-        seen = _log_between(first, last)
-        ends = [(_log_between(first, end) - seen, _log_between(end, last) - seen) for end in ends]
+        seen = log_between(first, last)
+        ends = [(log_between(first, end) - seen, log_between(end, last) - seen) for end in ends]
     return numerics.normal_score(
         *(np.logaddexp(low + np.log1p(-share), high + np.log(share)) for low, high in zip(*ends, strict=True))
     )

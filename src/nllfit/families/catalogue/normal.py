@@ -18,6 +18,10 @@ class Normal(Family):
     parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE))
     elsewhere = "gamlss `NO`; SciPy `norm(mu, sigma)`"
 
+    def __init__(self, **links: str) -> None:
+        super().__init__(**links)
+        self.is_gaussian = [parameter.link for parameter in self.parameters] == [IDENTITY, LOG]
+
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
         return -(((y - mu) / sigma) ** 2) / 2 - log(sigma) - LOG_SQRT_2PI
 
@@ -51,7 +55,7 @@ class Normal(Family):
         return {"mu": count * mu, "sigma": count**0.5 * sigma}
 
     def averaged(self, variances: Array, mu: Array, sigma: Array) -> tuple[Family, Params] | None:
-        if [parameter.link for parameter in self.parameters] != [IDENTITY, LOG]:
+        if not self.is_gaussian:
             return None
         of_mean, of_log_sigma = variances.T
         widened = {"mu": mu, "sigma": np.sqrt(sigma**2 + of_mean)}

@@ -75,19 +75,23 @@ class Distribution:
         return np.exp(self.map_rows(numerics.logpdf, np.arange(len(self.classes), dtype=float)[:, None])).T
 
     def mean(self) -> Floats:
+        """The expected value. It is infinite or NaN where the tails are too heavy to have one."""
         if self._has_labels:
             return self.probabilities @ self._class_values("mean")
         return self.map_rows(lambda family, params: family.mean(**natural(params))) / self._count
 
     def variance(self) -> Floats:
+        """The variance. It is infinite or NaN where the tails are too heavy to have one."""
         if self._has_labels:
             return (self.probabilities * (self._class_values("variance") - self.mean()[:, None]) ** 2).sum(axis=1)
         return self.map_rows(lambda family, params: family.variance(**natural(params))) / self._count**2
 
     def std(self) -> Floats:
+        """The standard deviation."""
         return np.sqrt(self.variance())
 
     def median(self) -> Floats:
+        """The quantile at 0.5."""
         return self.quantile(0.5)
 
     def mode(self) -> Floats:
@@ -120,12 +124,15 @@ class Distribution:
         return self.map_rows(lambda *arguments: numerics.log_tails(*arguments)[1], self._encode(y))
 
     def pdf(self, y: ArrayLike) -> Floats:
+        """The density, or the mass for counts and classes."""
         return np.exp(self.logpdf(y))
 
     def cdf(self, y: ArrayLike) -> Floats:
+        """P(Y ≤ y)."""
         return np.exp(self.logcdf(y))
 
     def sf(self, y: ArrayLike) -> Floats:
+        """P(Y > y), which keeps its digits where it is tiny."""
         return np.exp(self.logsf(y))
 
     def zscore(self, y: ArrayLike) -> Floats:
@@ -211,7 +218,7 @@ class Distribution:
 
     def _decode(self, values: Floats) -> Any:
         if not self._has_labels:
-            return values / self._count
+            return values / self._count + 0.0  # Adding 0 turns a rounded -0 into 0.
         labels = self.classes if self.classes.dtype == object else self.classes.astype(float)
         return np.append(labels, np.nan)[np.nan_to_num(values, nan=-1).astype(np.intp)]
 

@@ -119,6 +119,13 @@ def from_smaller_tail(logcdf: Array, logsf: Array) -> Tails:
     return from_one_tail(m.where(logcdf < logsf, logcdf, logsf), logcdf < logsf)
 
 
+def log_between(lower: Tails, upper: Tails) -> Array:
+    """The log chance between two points, from the tails at each. It is taken on the side where both are small."""
+    on_left = lower[0] < -m.LOG_2
+    larger, smaller = m.where(on_left, upper[0], lower[1]), m.where(on_left, lower[0], upper[1])
+    return m.where(larger == -np.inf, -np.inf, larger + m.log1mexp(smaller - larger))
+
+
 def gamma_tails(shape: Array, log_x: Array) -> Tails:
     """The log tails at x of a gamma distribution with unit scale."""
     if m.is_jax(shape, log_x):

@@ -1,6 +1,7 @@
 """A family of the user's own, from its log density."""
 
 import inspect
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -60,7 +61,7 @@ class CustomFamily(Family):
             raise InputError(f"A family's name comes first, and is one word such as 'gumbel', not {name!r}.")
         # Its own spelling, so that nothing takes it for a built-in family of the same name.
         self.name, self.support, self.parameters = f"custom({name})", _support(support), _parameters(parameters)
-        self._start = start
+        self._start, self._identity = start, uuid.uuid4()
         optional = {"cdf": cdf, "logcdf": logcdf, "logsf": logsf, "quantile": quantile, "mean": mean}
         self._formulas = {"logpdf": logpdf} | {k: f for k, f in (optional | {"variance": variance}).items() if f}
         for role, formula in self._formulas.items():
@@ -75,18 +76,14 @@ class CustomFamily(Family):
         """One of the user's formulas. NumPy arrays are cut to two fixed sizes, so that new shapes compile nothing."""
         import jax
 
+        from nllfit.families.likelihood import run_in_blocks
+
         arguments = [*first, *(plain(params[parameter.name]) for parameter in self.parameters)]
         if is_jax(*arguments):
             return self._trace(role, *jax.numpy.broadcast_arrays(*arguments))
-        arguments = list(np.broadcast_arrays(*arguments))
-        lines = np.array(arguments, dtype=float).reshape(len(arguments), arguments[0].size)
-        result, size = np.empty(lines.shape[1]), 1024 if lines.shape[1] <= 8192 else 32_768
-        with jax.enable_x64(True):
-            for at in (slice(start, start + size) for start in range(0, len(result), size)):
-                padded = np.empty((len(lines), size))
-                padded[:, : len(result[at])], padded[:, len(result[at]) :] = lines[:, at], lines[:, :1]
-                result[at] = np.asarray(_compiled(self, role)(padded))[: len(result[at])]
-        return result.reshape(arguments[0].shape)
+        lines, shape = _lines(arguments)
+        size = 1024 if lines.shape[1] <= 8192 else 32_768
+        return np.array(run_in_blocks(_compiled(self, role), size, lines) if lines.size else [], float).reshape(shape)
 
     def _trace(self, role: str, *arguments: Array) -> Array:
         import jax.numpy as jnp
@@ -100,8 +97,7 @@ class CustomFamily(Family):
 
     def _surveyed(self, work: Callable[..., Any], /, *first: Array, **params: Array) -> Array:
         """work(survey, *first), for arrays of any shape. Several results are stacked along a first axis."""
-        arguments = np.broadcast_arrays(*first, *(plain(params[name]) for name in self.labels))
-        lines = np.array(arguments, dtype=float).reshape(len(arguments), arguments[0].size)
+        lines, shape = _lines([*first, *(plain(params[name]) for name in self.labels)])
         known = np.flatnonzero(np.isfinite(lines).all(axis=0))
         with np.errstate(all="ignore"):
             found = [
@@ -110,7 +106,7 @@ class CustomFamily(Family):
             ]
         result = np.full((*np.shape(found[0])[:-1], lines.shape[1]), np.nan)
         result[..., known] = np.concatenate(found, axis=-1)
-        return result.reshape(result.shape[:-1] + arguments[0].shape)
+        return result.reshape(result.shape[:-1] + shape)
 
     def log_kernel(self, y: Array, **params: Array) -> Array:
         return self._apply("logpdf", y, **params)
@@ -189,15 +185,21 @@ class CustomFamily(Family):
     def __repr__(self) -> str:
         return self.name
 
-    # Two densities may share a name, and must not share compiled kernels.
+    # Two densities may share a name, and must not share compiled kernels. A pickled copy is the same family still.
     def __eq__(self, other: object) -> bool:
-        return other is self
+        return isinstance(other, CustomFamily) and other._identity == self._identity
 
     def __hash__(self) -> int:
-        return id(self)
+        return hash(self._identity)
 
     def __deepcopy__(self, memo: Any) -> "CustomFamily":
         return self
+
+
+def _lines(arguments: list[Array]) -> tuple[Array, tuple[int, ...]]:
+    """A flat line for each argument, and the shape that they broadcast to."""
+    stacked = np.array(np.broadcast_arrays(*arguments), dtype=float)
+    return stacked.reshape(len(stacked), stacked[0].size), stacked.shape[1:]
 
 
 @lru_cache(maxsize=64)

@@ -24,7 +24,7 @@ class Total(Family):
     def __init__(self, single: Family) -> None:
         self.single, self.name, self.parameters = single, single.name, single.parameters
         self.summed = Binomial() if type(single) is Bernoulli else single
-        self.support = self.summed.support
+        self.support, self.is_gaussian = self.summed.support, single.is_gaussian
         if self.summed is single and type(single).total_of is Family.total_of:
             raise InputError(f"An average of {single} observations is not {single}, so mean_of cannot be used with it.")
 
