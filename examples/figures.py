@@ -1,5 +1,6 @@
-"""Draw the manual's figures into docs/figures: python examples/figures.py"""
+"""Draw the manual's figures into docs/figures: python examples/figures.py. The guides' need NLLFIT_DATA."""
 
+import os
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -39,3 +40,14 @@ for (first, second, third), model, title in zip(rows, (normal, gamma), ("normal"
     model.plot.worm(households, axes=second)
     model.plot.pit(households, axes=third)
 save(figure, "checks.png")
+
+# The guides' data are not the project's to ship, so their figures show fitted curves and no rows.
+if "NLLFIT_DATA" in os.environ:
+    boys = Path(os.environ["NLLFIT_DATA"], "reference/data/grip.csv")
+    grip = nf.fit("grip ~ s(age); sigma ~ s(age)", boys, "bct")
+    figure, axes = plt.subplots(figsize=(7, 4))
+    grip.plot.centiles(boys, axes=axes).set(xlabel="age (years)", ylabel="grip strength")
+    for points in axes.collections:
+        points.set_visible(False)
+    axes.grid(alpha=0.3)
+    save(figure, "centiles.png")
