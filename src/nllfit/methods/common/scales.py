@@ -4,7 +4,7 @@ import numpy as np
 
 from nllfit.errors import ConvergenceError
 from nllfit.families.base import Family
-from nllfit.families.likelihood import Derivatives, derivatives, pack, pairs
+from nllfit.families.likelihood import Derivatives, derivatives, pack
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 
@@ -19,12 +19,10 @@ def negligible_gain(n_rows: int, weights: Array) -> float:
 
 def units_of(family: Family, found: Derivatives, weights: Array) -> Array:
     """What a large change in each raw value is: 1 on a log or logit scale, and otherwise the size of a residual."""
-    k, units = len(found.gradient), np.ones(len(found.gradient))
-    for j, owner in enumerate(family.owners):
-        if family.parameters[owner].link.unitless:
-            continue
-        if (information := np.abs(found.hessian[pairs(k).index((j, j))]).sum()) > 0:
-            units[j] = np.sqrt(weights.sum() * max(information, found.gradient[j] ** 2 @ (1 / weights))) / information
+    units = np.ones(len(found.gradient))
+    for j, (owner, gradient, curvature) in enumerate(zip(family.owners, found.gradient, found.diagonal, strict=True)):
+        if not family.parameters[owner].link.unitless and (information := np.abs(curvature).sum()) > 0:
+            units[j] = np.sqrt(weights.sum() * max(information, gradient**2 @ (1 / weights))) / information
     return units
 
 

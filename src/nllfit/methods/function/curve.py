@@ -16,7 +16,7 @@ from scipy import sparse
 
 from nllfit.errors import InputError, listed, nearest
 from nllfit.families.base import Family, Parameter
-from nllfit.families.likelihood import jit
+from nllfit.families.likelihood import jit, padded
 from nllfit.families.maths import Array
 from nllfit.families.wrappers.custom import explaining_jax
 from nllfit.methods.function.inputs import Columns, Inputs
@@ -157,7 +157,8 @@ class OwnCurve:
         return lines
 
     def _padded(self, columns: Columns) -> Columns:
-        return {name: _pad(column, self.block_rows) for name, column in columns.items()}
+        dense = {name: column.toarray() if sparse.issparse(column) else column for name, column in columns.items()}
+        return {name: padded(column, self.block_rows, axis=0) for name, column in dense.items()}
 
     def _run(self, kernel: Any, values: Array, inputs: Inputs, *others: Array) -> Any:
         with jax.enable_x64(True):
@@ -189,8 +190,8 @@ class OwnCurve:
 
     def pull_back(self, values: Array, inputs: Inputs, lines: Array) -> Array:
         if not self.has_few_values:
-            padded = np.pad(lines, ((0, 0), (0, self.block_rows - lines.shape[1])))
-            if np.isfinite(pulled := self._run(self._kernels.pull_back, values, inputs, padded)).all():
+            filled = np.pad(lines, ((0, 0), (0, self.block_rows - lines.shape[1])))
+            if np.isfinite(pulled := self._run(self._kernels.pull_back, values, inputs, filled)).all():
                 return pulled
         return transposed_times(self.jacobian(values, inputs)[1], lines)
 
@@ -198,7 +199,7 @@ class OwnCurve:
         points = np.where(np.arange(len(values)) == j, grid[:, None], values)
         raws = np.empty((len(grid), len(self.family.labels), len(inputs)))
         for first in range(0, len(grid), _SWEPT):
-            lines = self._run(self._kernels.many, _pad(points[first : first + _SWEPT], _SWEPT), inputs)
+            lines = self._run(self._kernels.many, padded(points[first : first + _SWEPT], _SWEPT, axis=0), inputs)
             for a, line in enumerate(lines):
                 raws[first : first + _SWEPT, a] = line[: len(grid) - first, : len(inputs)]
         return raws
@@ -235,15 +236,6 @@ class _Named(dict[str, Array]):
     def __missing__(self, name: object) -> Array:
         hint = nearest(name, self) if self else ""
         raise InputError(f"The function asks for {name!r}, which {self.remedy}. {hint}".strip())
-
-
-def _pad(column: Array, size: int) -> Array:
-    column = column.toarray() if sparse.issparse(column) else column
-    if len(column) == size:
-        return column
-    padded = np.empty((size, *column.shape[1:]), column.dtype)
-    padded[: len(column)], padded[len(column) :] = column, column[0]
-    return padded
 
 
 def _to_raw(parameter: Parameter, value: Array) -> Array:

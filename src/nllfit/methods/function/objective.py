@@ -223,11 +223,9 @@ class Objective:
 
         def of_block(block: Block) -> Array:
             raw, jacobian = self.curve.jacobian(values, block.inputs)
-            hessian, lines = self._derivatives(raw, block).hessian, self.curve.raw(nearby, block.inputs) - raw
-            for j, part in enumerate(jacobian):
-                lines[j] -= (slopes * step / 10) @ part
-                lines[j] *= 200 * np.abs(hessian[pairs(len(raw)).index((j, j))])
-            return transposed_times(jacobian, lines)
+            tangents = [(slopes * step / 10) @ part for part in jacobian]
+            bends = self.curve.raw(nearby, block.inputs) - raw - np.broadcast_arrays(*tangents)
+            return transposed_times(jacobian, 200 * bends * np.abs(self._derivatives(raw, block).diagonal))
 
         return np.where(self.free, slopes * sum(map_threads(of_block, self.blocks)), 0)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family
-from nllfit.families.catalogue.normal import Normal
 from nllfit.families.distribution import Distribution
 from nllfit.families.observed import Observed
 from nllfit.formula.design import side_variables
@@ -61,7 +60,7 @@ def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit
 
 def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing: int | None) -> Solution:
     observed = data.observed
-    is_plain = problem.outcome.stated == Normal() and not (observed.censored or observed.truncated or covariances[1])
+    is_plain = problem.family.is_gaussian and not (observed.censored or observed.truncated or covariances[1])
     if is_plain and len(data) <= (inducing or exact.MOST_ROWS):
         # On a small matrix more threads gain nothing, and on a busy machine their waiting costs tenfold.
         with one_blas_thread() if len(data) < 700 else nullcontext():

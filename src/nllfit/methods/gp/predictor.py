@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg
 
 from nllfit.families.base import Family, Params
-from nllfit.families.catalogue.normal import Normal
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.averaging import MOST_SHAPE_DOUBT, average
 from nllfit.families.maths import Array
@@ -112,7 +111,7 @@ class ProcessPredictor(NormalPredictor):
         return np.column_stack(columns)
 
     def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
-        if getattr(family, "single", family) != Normal() or not self.processes[1].covariance:
+        if not (family.is_gaussian and self.processes[1].covariance):
             return super().predict(family, frame, given, uncertainty)
         # The normal family reads doubt about sigma as few degrees of freedom, and far from the data that t would have
         # no mean. These values make it the t with the variance and kurtosis of a log-normal sigma.
