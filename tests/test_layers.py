@@ -1,12 +1,15 @@
 """The folders are the architecture, and imports run one way through them. Imports inside functions count too."""
 
 import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import nllfit
+from nllfit.families import FAMILIES
 
 PACKAGE = Path(nllfit.__file__).parent
 PLUMBING = {"errors", "checking", "parallel", "progress", "spelling", "writing"}
@@ -24,7 +27,8 @@ MAY_USE = {
     "report": "methods",
     "storage": "methods",
     "model": "inspection report storage",
-    "selection": "model",
+    "fitting": "model",
+    "selection": "fitting",
     "api": "selection",
     "cli": "api",
     "sklearn": "api",
@@ -89,4 +93,24 @@ def test_imports_run_one_way():
         for module, used in IMPORTS
         if top(module) in MAY_USE and top(used) not in within_reach(top(module)) | PLUMBING
     ]
-    assert [line for line in upstream if not line.endswith("api.fit_quietly")] == []
+    assert upstream == []
+
+
+def test_no_method_imports_a_particular_family():
+    particular = {f"{family.__module__}.".removeprefix("nllfit.") for family in FAMILIES.values()}
+    particular |= {f"families.{family.__name__}." for family in FAMILIES.values()}
+    assert [pair for pair in IMPORTS if top(pair[0]) == "methods" and f"{pair[1]}.".startswith(tuple(particular))] == []
+
+
+def test_no_folders_import_each_other():
+    """At the top this covers single modules too. Lower down it covers folders that lie side by side."""
+    folders, uses = {module_of(path) for path in FILES if path.name == "__init__.py"}, defaultdict(set)
+    for module, used in IMPORTS:
+        for depth in range(1, module.count(".") + 2):
+            ours, theirs = (".".join(name.split(".")[:depth]) for name in (module, used))
+            if ours != theirs:
+                if depth == 1 or {ours, theirs} <= folders:
+                    uses[ours].add(theirs)
+                break
+    assert "families" in uses["methods"] and "methods.common" in uses["methods.function"]
+    TopologicalSorter(uses).prepare()  # Its error names the cycle.

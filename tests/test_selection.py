@@ -187,6 +187,12 @@ def test_the_baselines_limits_are_not_reported():
     assert nf.compare(["y ~ x"], rows, "student_t", folds=2).notes == ["The baseline is y ~ 1, as student_t."]
 
 
+def test_auto_keeps_the_splitting_group_out_of_a_dot(table):
+    rows = table[["x"]].assign(y=table["count"] + 1, shop=np.where(table.z > 0, "north", "south"))
+    dotted, named = (nf.cross_validate(formula, rows, "auto", group="shop", folds=2) for formula in ("y ~ .", "y ~ x"))
+    assert_allclose(dotted, named)
+
+
 def test_every_family_that_auto_names_exists():
     for name in (*auto.COUNTS, *auto.EXTRA_ZEROS, *auto.AMOUNTS_WITH_ZEROS, *auto.POSITIVE, *auto.REAL):
         assert repr(get_family(name)) == name

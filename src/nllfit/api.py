@@ -3,21 +3,16 @@
 import os
 import warnings
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from nllfit import storage
-from nllfit.errors import FitWarning, InputError
-from nllfit.families import get_family
+from nllfit.errors import FitWarning
 from nllfit.families.base import Family
-from nllfit.formula.parser import parse_formula
-from nllfit.methods import get_method
-from nllfit.methods.base import Method, Record
-from nllfit.methods.problem import Problem
+from nllfit.methods.base import Method
 from nllfit.model import Model
-from nllfit.progress import progress_bar
+from nllfit.selection.auto import fit_quietly
 
 
 def fit(
@@ -43,43 +38,6 @@ def fit(
     for message in model.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)
     return model
-
-
-def fit_quietly(
-    formula: str,
-    data: Any,
-    family: str | Family,
-    *,
-    method: str | Method,
-    weights: Any,
-    seed: int,
-    group: str | None = None,
-) -> Model:
-    """`fit`, with its warnings only kept in the model. `.` leaves out the `group` that folds are split by."""
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"The seed is a whole number, 0 or above, not {seed!r}.")
-    if isinstance(family, str) and family.strip() == "auto":
-        from nllfit.selection.auto import fit_best_family
-
-        return fit_best_family(formula, data, method=method, weights=weights, seed=seed)
-    chosen, parsed = get_method(method), parse_formula(formula)
-    with progress_bar("Fitting"):
-        problem = Problem(parsed, data, get_family(family), weights, seed, [*chosen.columns, *filter(None, [group])])
-        found = chosen.fit(problem)
-    return Model(
-        Record(
-            parsed.text,
-            parsed.response,
-            problem.outcome.stated,
-            repr(chosen),
-            weights if isinstance(weights, str) else None,
-            problem.n_rows,
-            problem.total_weight,
-            problem.fingerprint,
-            problem.warnings,
-            found,
-        )
-    )
 
 
 def load(

@@ -27,6 +27,7 @@ from nllfit.methods.base import Method
 from nllfit.report.scoring import Cases
 from nllfit.scores.likelihood import nll
 from nllfit.scores.rules import is_plain
+from nllfit.selection.auto import is_auto
 from nllfit.tables.columns import Labels, as_level
 from nllfit.tables.source import open_table
 from nllfit.tables.table import Table
@@ -138,7 +139,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """The weights are frequencies. An ordinal family takes its order from a pandas categorical, or from numbers."""
-        if str(self.family).strip() == "auto":
+        if is_auto(self.family):
             raise InputError("A Classifier has no family 'auto'. Use categorical, or ordinal for ordered classes.")
         family, values = get_family(self.family), _target(y)
         if not family.has_classes:

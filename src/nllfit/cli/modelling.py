@@ -43,8 +43,8 @@ def fit(
     keep_case: KeepCase = False,
 ) -> None:
     """Fit a model and print its summary."""
-    from nllfit.api import fit_quietly
     from nllfit.report.summary import as_object, printable, summarise
+    from nllfit.selection.auto import fit_quietly
 
     check_output(out, data)
     check_output(report, data, out)

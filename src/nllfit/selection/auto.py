@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nllfit.api import fit_quietly
 from nllfit.errors import InputError
 from nllfit.families import get_family
+from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.fitting import fit_model
 from nllfit.formula.frame import infer_variable
 from nllfit.formula.parser import Formula, parse_formula
 from nllfit.methods import get_method
@@ -41,15 +42,31 @@ LEAST_MEASUREMENT = 10
 """Whole numbers that are never below this may be counts, or measurements that were rounded."""
 
 
-def fit_best_family(formula: str, data: Any, *, method: str | Method, weights: Any, seed: int) -> Model:
+def is_auto(family: str | Family) -> bool:
+    return isinstance(family, str) and family.strip() == "auto"
+
+
+def fit_quietly(
+    formula: str,
+    data: Any,
+    family: str | Family,
+    *,
+    method: str | Method,
+    weights: Any,
+    seed: int,
+    group: str | None = None,
+) -> Model:
+    """`fit_model`, for a family that may be "auto"."""
+    if not is_auto(family):
+        return fit_model(formula, data, family, method=method, weights=weights, seed=seed, group=group)
     parsed, method = parse_formula(formula), get_method(method)
-    trial = Trial(data, [formula], weights, seed)
+    trial = Trial(data, [formula], weights, seed, group)
     with progress_bar("Choosing a family"):
         families = suitable_families(parsed, trial)
         family, note = families[0], f"The family {families[0]} is the only one that suits this response and formula."
         if len(families) > 1:
             family, note = _choose({name: Candidate(formula, name, method) for name in families}, trial)
-        record = fit_quietly(formula, data, family, method=method, weights=weights, seed=seed).record
+        record = fit_model(formula, data, family, method=method, weights=weights, seed=seed, group=group).record
     return Model(replace(record, fit=replace(record.fit, notes=[note, *record.fit.notes])))
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from nllfit.api import fit_quietly
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
@@ -82,6 +81,8 @@ class Trial:
         return self.frequencies[rows], None if self.splitter.group is None else self.splitter.ranks[rows]
 
     def fit(self, candidate: Candidate, rows: Rows) -> Model:
+        from nllfit.selection.auto import fit_quietly  # "auto" holds a trial of its own within these rows.
+
         options = {"method": candidate.method, "weights": self.weights(rows), "seed": self.seed}
         return fit_quietly(
             candidate.formula, self.table.take(rows), candidate.family, group=self.splitter.group, **options

@@ -12,7 +12,7 @@ from nllfit.methods.base import Method
 from nllfit.model import Model
 from nllfit.progress import progress_bar
 from nllfit.scores.means import tabulate
-from nllfit.selection.auto import suitable_families
+from nllfit.selection.auto import is_auto, suitable_families
 from nllfit.selection.candidates import Candidate, Trial
 from nllfit.selection.comparison import Comparison
 from nllfit.selection.measures import Measure, measure, require_one_measure
@@ -120,8 +120,9 @@ def _weights(candidates: Any) -> str | None:
 
 def _measure(candidate: Candidate, trial: Trial) -> Measure:
     formula = parse_formula(candidate.formula)
-    is_auto = isinstance(candidate.family, str) and candidate.family.strip() == "auto"
-    return measure(formula, suitable_families(formula, trial)[0] if is_auto else candidate.family, trial)
+    return measure(
+        formula, suitable_families(formula, trial)[0] if is_auto(candidate.family) else candidate.family, trial
+    )
 
 
 def _baseline(best: Candidate, trial: Trial) -> Candidate:

@@ -1,0 +1,38 @@
+"""From a formula, data, a family and a method to a model."""
+
+from typing import Any
+
+from nllfit.checking import require_whole
+from nllfit.families import get_family
+from nllfit.families.base import Family
+from nllfit.formula.parser import parse_formula
+from nllfit.methods import get_method
+from nllfit.methods.base import Method, Record
+from nllfit.methods.problem import Problem
+from nllfit.model import Model
+from nllfit.progress import progress_bar
+
+
+def fit_model(
+    formula: str, data: Any, family: str | Family, *, method: str | Method, weights: Any, seed: int, group: str | None
+) -> Model:
+    """Warnings are only kept in the model. `.` leaves out the `group` that folds are split by."""
+    require_whole("The seed", seed, 0)
+    chosen, parsed = get_method(method), parse_formula(formula)
+    with progress_bar("Fitting"):
+        problem = Problem(parsed, data, get_family(family), weights, seed, [*chosen.columns, *filter(None, [group])])
+        found = chosen.fit(problem)
+    return Model(
+        Record(
+            parsed.text,
+            parsed.response,
+            problem.outcome.stated,
+            repr(chosen),
+            weights if isinstance(weights, str) else None,
+            problem.n_rows,
+            problem.total_weight,
+            problem.fingerprint,
+            problem.warnings,
+            found,
+        )
+    )
