@@ -8,7 +8,8 @@ from family_cases import CASES, cells
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nllfit as nf
-from nllfit.families import get_family, numerics
+from nllfit.families import get_family
+from nllfit.families.numerics.crps import integrate_crps
 
 pytestmark = pytest.mark.parametrize(("family", "params"), CASES)
 
@@ -92,7 +93,7 @@ def test_crps_matches_quadrature(family, params):
     # Mixtures and averaged predictions of this family take the general route.
     rows = {name: np.repeat(value, len(values), axis=0) for name, value in predicted.params.items()}
     with np.errstate(all="ignore"):
-        assert_allclose(numerics.crps(family, values * 1.0, rows), expected, rtol=2e-3)
+        assert_allclose(integrate_crps(family, values * 1.0, rows), expected, rtol=2e-3)
 
 
 def test_samples_follow_the_cdf(family, params):

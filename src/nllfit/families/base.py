@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from nllfit.errors import InputError, unknown
-from nllfit.families import numerics
 from nllfit.families.links import LINKS, Link
 from nllfit.families.maths import Array, Linked
 from nllfit.families.maths.special import Tails
+from nllfit.families.numerics.crps import integrate_crps
+from nllfit.families.numerics.modes import search_mode
+from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import Support
 from nllfit.spelling import write_call
 
@@ -124,19 +126,27 @@ class Family:
         """Roughly the centre and the spread, for numerical searches. Both are finite even if no moment is."""
         return self.mean(**params), np.sqrt(self.variance(**params))
 
+    def simplified(self, *args: Any, **params: Any) -> tuple[Family, Params] | None:
+        """A similar distribution that is cheaper to work with, from whose quantiles a search can start."""
+        return None
+
+    def peaks(self, *args: Any, **params: Any) -> list[Array]:
+        """Points in and around any narrow peaks, which could hide between quantiles."""
+        return []
+
     def limits(self, *args: Any, **params: Any) -> tuple[Array, Array]:
         """The ends of the support, for a family in which they move with the parameters."""
         return self.support.lower, self.support.upper
 
     def quantile(self, q: Array, *args: Any, **params: Any) -> Array:
         """For 0 < q < 1."""
-        return numerics.quantile(self, q, params)
+        return search_quantile(self, q, params)
 
     def mode(self, *args: Any, **params: Any) -> Array:
-        return numerics.mode(self, params)
+        return search_mode(self, params)
 
     def crps(self, y: Array, *args: Any, **params: Any) -> Array:
-        return numerics.crps(self, y, params)
+        return integrate_crps(self, y, params)
 
     def sample(self, rng: np.random.Generator, *args: Any, **params: Any) -> Array:
         """One draw for each row."""

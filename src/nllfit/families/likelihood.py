@@ -18,6 +18,8 @@ from nllfit.families.observed import Observed, log_probability
 BLOCK_ROWS = 16_384
 """Kernels are compiled for this many rows and for `FEW_ROWS`, so that new data never recompile."""
 FEW_ROWS = 1024
+_FEW_TAILS = 128
+"""A tail can cost a hundred densities, so a few censored rows are padded less."""
 _STEEPNESS = 10.0
 WALL_REACH = 3.6
 """Further than this from a wall, on the log scale, its push is below rounding."""
@@ -102,19 +104,19 @@ def derivatives(
     """
     k, count = raw.shape
     if len(terms) == 1 and isinstance(terms[0].rows, slice):
-        lines = _run(_kernel(family, terms[0].kind, second), raw, terms[0].data, rounding)
+        lines = _run(family, terms[0].kind, second, raw, terms[0].data, rounding)
     else:
         lines = np.zeros((1 + k + second * len(pairs(k)), count))
         for kind, rows, data in terms:
             chosen = raw if isinstance(rows, slice) else raw.take(rows, axis=1)
-            for line, part in zip(lines, _run(_kernel(family, kind, second), chosen, data, rounding), strict=True):
+            for line, part in zip(lines, _run(family, kind, second, chosen, data, rounding), strict=True):
                 line[rows] += part
     wall = 0.0
     if walls is not None and _near_wall(family, raw, walls):
         weights = np.zeros(count)
         for _, rows, data in terms:
             weights[rows] = np.abs(data[0])
-        penalty = _run(_kernel(family, "wall", second), raw, weights[None], walls)
+        penalty = _run(family, "wall", second, raw, weights[None], walls)
         lines, wall = lines + penalty, penalty[0].sum()
     return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], wall)
 
@@ -142,11 +144,11 @@ def padded(values: Array, size: int, axis: int = -1) -> Array:
     return result
 
 
-def _run(kernel: Callable[..., Array], raw: Array, data: Array, setting: Array) -> Array:
-    size = BLOCK_ROWS if raw.shape[1] > 3 * FEW_ROWS and len(raw) <= 16 else FEW_ROWS
-    return run_in_blocks(
-        lambda *blocks: kernel(*blocks, setting), size, np.asarray(raw, float), np.asarray(data, float)
-    )
+def _run(family: Family, kind: str, second: bool, raw: Array, data: Array, setting: Array) -> Array:
+    kernel, (k, count) = _kernel(family, kind, second), raw.shape
+    size = BLOCK_ROWS if count > 3 * FEW_ROWS and k <= 16 else FEW_ROWS
+    size = _FEW_TAILS if count <= 3 * _FEW_TAILS and kind not in ("exact", "wall") else size
+    return run_in_blocks(lambda *blocks: kernel(*blocks, setting), size, raw.astype(float, copy=False), data)
 
 
 def _walled(family: Family) -> list[tuple[Parameter, slice]]:

@@ -1,6 +1,6 @@
 """Families with a parameter for skewness and another for the tails: Box-Cox t and sinh-arcsinh."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -30,14 +30,15 @@ from nllfit.families.support import POSITIVE, REAL
 _T = StudentT()
 
 
-def _by_quadrature(node: Callable[[float], tuple[Array, Array]], grid: Iterable[float]) -> tuple[Array, Array]:
-    """The mean and variance of some values. `node` gives one of them, and the log of its weight, up to a constant."""
-    total, first, second = 0.0, 0.0, 0.0
-    for point in grid:
-        value, log_weight = node(point)
+def _by_quadrature(node: Callable[[Array], tuple[Array, Array]], grid: Array, *params: Array) -> tuple[Array, Array]:
+    """The mean and variance of some values. `node` gives them, and the logs of their weights, up to a constant."""
+    rows, sums = np.broadcast(*params), 0.0
+    for points in np.array_split(grid, min(1 + len(grid) * rows.size // 100_000, len(grid) // 8)):
+        value, log_weight = node(points.reshape(-1, *[1] * rows.ndim))
         root = np.exp(log_weight / 2)
         scaled = np.where(root > 0, value * root, 0.0)
-        total, first, second = total + root**2, first + scaled * root, second + scaled**2
+        sums = sums + np.array([part.sum(axis=0) for part in np.broadcast_arrays(root**2, scaled * root, scaled**2)])
+    total, first, second = np.asarray(sums)
     return first / total, second / total - (first / total) ** 2
 
 
@@ -94,11 +95,11 @@ class BoxCoxT(Family):
         """The mean and variance of y / mu - 1. The kth moment exists if nu > k / tau or nu < -k."""
         unit = sigma / (1 + sigma * np.abs(nu))
 
-        def node(u: float) -> tuple[Array, Array]:
+        def node(u: Array) -> tuple[Array, Array]:
             log_ratio = unit * np.sinh(u)
             return np.expm1(np.minimum(log_ratio, 700)), self._log_uncut(log_ratio, sigma, nu, tau) + np.log(np.cosh(u))
 
-        mean, variance = _by_quadrature(node, np.linspace(-12, 12, 241))
+        mean, variance = _by_quadrature(node, np.linspace(-12, 12, 241), sigma, nu, tau)
         return np.where((nu * tau > 1) | (nu < -1), mean, np.inf), np.where(
             (nu * tau > 2) | (nu < -2), variance, np.inf
         )
@@ -152,10 +153,10 @@ class SinhArcsinh(Family):
         return {"mu": median, "sigma": spread / (2 * np.sinh(0.63 / tau)), "nu": 0.0, "tau": tau}
 
     def _standard_moments(self, nu: Array, tau: Array) -> tuple[Array, Array]:
-        def node(angle: float) -> tuple[Array, Array]:
+        def node(angle: Array) -> tuple[Array, Array]:
             return np.sinh((angle + nu) / tau), np.log(np.cosh(angle)) - np.sinh(angle) ** 2 / 2
 
-        return _by_quadrature(node, np.linspace(-4, 4, 81))
+        return _by_quadrature(node, np.linspace(-4, 4, 81), nu, tau)
 
     def mean(self, mu: Array, sigma: Array, nu: Array, tau: Array) -> Array:
         return mu + sigma * self._standard_moments(nu, tau)[0]

@@ -10,7 +10,21 @@ from scipy import special
 from nllfit.errors import InputError
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LOG, LOGIT_FROM_ONE
-from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, expm1, floor, log, logaddexp, maximum, minimum, sqrt, where
+from nllfit.families.maths import (
+    LOG_SQRT_2PI,
+    Array,
+    exp,
+    expm1,
+    floor,
+    is_jax,
+    log,
+    logaddexp,
+    logsumexp,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from nllfit.families.maths.loops import count_down, looping
 from nllfit.families.maths.special import (
     Tails,
@@ -24,6 +38,7 @@ from nllfit.families.numerics.scatter import scatter
 from nllfit.families.support import NON_NEGATIVE, POSITIVE
 
 _MOST_TERMS = 2000
+_FEW_ROWS = 256
 
 
 class Tweedie(Family):
@@ -123,6 +138,11 @@ def _log_series(term: Callable[..., Array], log_peak: Array, shape: Array, sides
     is_long = (width > 10) & (first > 1)
     first, stride = where(is_long, first, floor(first)), where(is_long, 0.7 * width, maximum(floor(0.6 * width), 1.0))
     count = where(log_peak > _SKIPPED, minimum((last - first) / stride + 1, _MOST_TERMS), 0.0)
+
+    if not is_jax(count, *arguments) and np.size(count) <= _FEW_ROWS:  # All the terms at once, to save on NumPy calls.
+        k = np.arange(np.nanmax(np.floor(count), initial=1))
+        terms = term(first[..., None] + k * stride[..., None], *(np.asarray(value)[..., None] for value in arguments))
+        return logsumexp(np.where(k + 1 <= count[..., None], terms, -1e30)) + log(stride)
 
     def step(k: Array, total: Array, first: Array, stride: Array, *arguments: Array) -> Array:
         return logaddexp(total, term(first + (k - 1) * stride, *arguments))

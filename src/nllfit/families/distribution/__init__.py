@@ -16,6 +16,7 @@ from nllfit.families.base import Family, Params
 from nllfit.families.catalogue.categorical import Classes
 from nllfit.families.maths import LOG_2, Array, Linked, plain
 from nllfit.families.numerics import natural
+from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import BINARY
 from nllfit.families.wrappers.mean_of import log_jacobian, to_sum
 from nllfit.parallel import map_threads
@@ -33,6 +34,9 @@ class Distribution:
     Wherever a method takes `y` or `q`, it is a scalar or one value for each row. Other shapes broadcast against the
     rows, so one distribution can be evaluated on a grid. A row with missing inputs gives NaN.
     """
+
+    _width = 1
+    """How many distributions each row mixes."""
 
     def __init__(self, family: Family, params: Params) -> None:
         self.family, self._params = family, params
@@ -162,7 +166,7 @@ class Distribution:
 
     def _parts(self, rows: Array, positions: Array) -> Iterator[Part]:
         """Split the work into pieces that fit in a cache. Position i of a result belongs to row `rows[i]`."""
-        for at in chunks(positions, CHUNK):
+        for at in chunks(positions, max(CHUNK // self._width, 16)):
             yield at, lambda at=at: (self.family, numerics.take(self._params, rows[at]))  # type: ignore[misc]
 
     def map_rows(self, function: Callable[..., Array], *argument: Floats) -> Floats:
@@ -239,13 +243,13 @@ def _quantile(family: Family, q: Array, params: Params) -> Array:
     levels = np.where((q > 0) & (q < 1), q, 0.5)
     # Counts are searched with the very sums that `cdf` does, so that the two agree to the last digit.
     inside = (
-        numerics.quantile(family, levels, params)
+        search_quantile(family, levels, params)
         if family.support.discrete
         else family.quantile(levels, **natural(params))
     )
     if family.support.closed and not family.support.discrete:
         inside = np.where(levels <= np.exp(numerics.log_tails(family, lower + 0 * q, params)[0]), lower, inside)
-    return np.select([q == 0, q == 1], [lower, upper], inside)
+    return np.where(q == 0, lower, np.where(q == 1, upper, inside))
 
 
 def _crps(family: Family, y: Array, params: Params) -> Array:

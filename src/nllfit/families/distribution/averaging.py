@@ -104,7 +104,7 @@ class Averaged(Distribution):
         for at in chunks(positions[self._is_closed[rows[positions]]], CHUNK):
             yield at, lambda at=at: (self._closed[0], take(self._closed[1], rows[at]))  # type: ignore[misc]
         positions = positions[~self._is_closed[rows[positions]]]
-        blend, rules = Blend(self.family), self._rules[rows[positions]]
+        blend, rules = _Nodes(self.family), self._rules[rows[positions]]
 
         def at_nodes(chosen: Array, nodes: Array, shares: Array) -> tuple[Family, Params]:
             raw = self._raw[chosen, None, :] + np.einsum("rij,nj->rni", self._root[chosen], nodes, optimize=True)
@@ -115,6 +115,12 @@ class Averaged(Distribution):
             nodes, shares = _rule(*divmod(int(rule), 100), self._raw.shape[1] - 1)
             for at in chunks(positions[rules == rule], max(2 * CHUNK // nodes.size, 16)):
                 yield at, lambda at=at, nodes=nodes, shares=shares: at_nodes(rows[at], nodes, shares)  # type: ignore[misc]
+
+
+class _Nodes(Blend):
+    def peaks(self, **params: Array) -> list[Array]:
+        """None, since the nodes overlap."""
+        return []
 
 
 def _cholesky(covariance: Array) -> Array:

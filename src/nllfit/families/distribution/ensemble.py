@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.maths import Array
+from nllfit.families.numerics.modes import search_mode
 from nllfit.families.wrappers.blend import Blend
 
 
@@ -16,7 +16,7 @@ class Ensemble(Distribution):
         """`raw` has shape (rows, members, k)."""
         blend, shares = _Members(family), np.broadcast_to(1 / raw.shape[1], raw.shape[:2])
         super().__init__(blend, family.linked(raw) | given | {blend.share_name: shares})
-        self._blend, self._raw, self._given = blend, raw, given
+        self._blend, self._raw, self._given, self._width = blend, raw, given, raw.shape[1]
 
     @property
     def members(self) -> list[Distribution]:
@@ -47,11 +47,8 @@ class _Members(Blend):
             rows = np.ones(len(params[self.share_name]))
             return np.argmax([self.logpdf(code * rows, **params) for code in range(len(self.levels))], axis=0)
         # A family that searches for its mode takes one member at a time.
-        given, members = {name: params[name] for name in self.given}, range(params[self.share_name].shape[1])
-        modes = [
-            self.component.mode(**{p.name: params[p.name][:, m] for p in self.parameters}, **given) for m in members
-        ]
-        return numerics.mode(self, params, np.array(modes, dtype=float))
+        modes = [self.component.mode(**member) for member in self.components_of(params)]
+        return search_mode(self, params, np.array(modes, dtype=float))
 
     def __repr__(self) -> str:
         return f"ensemble({self.component})"

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any
 """A NumPy or JAX array, a number, or a `Linked` value."""
 
+_NUMPY = (np.ndarray, np.generic, float, int)
+_COMMON = frozenset({np.ndarray, np.float64, float})
+
 LOG_2 = math.log(2)
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 
@@ -65,13 +68,15 @@ def plain(x: Array) -> Array:
 
 
 def is_jax(*values: Array) -> bool:
-    return not all(isinstance(value, np.ndarray | np.generic | float | int) for value in values)
+    return not all(isinstance(value, _NUMPY) for value in values)
 
 
 def _either(name: str, numpy_module: Any = np, jax_module: str = "jax.numpy") -> Callable[..., Array]:
     numpy_function = getattr(numpy_module, name)
 
     def function(*arguments: Array, **options: Any) -> Array:
+        if _COMMON.issuperset(map(type, arguments)):  # On a few rows, the general way costs more than the arithmetic.
+            return numpy_function(*arguments, **options)
         values = [plain(argument) for argument in arguments]
         chosen = getattr(importlib.import_module(jax_module), name) if is_jax(*values) else numpy_function
         return chosen(*values, **options)
@@ -148,7 +153,8 @@ def logsumexp(x: Array) -> Array:
     """log of the sum of exp(x) over the last axis."""
     if is_jax(x):
         return importlib.import_module("jax.nn").logsumexp(x, axis=-1)
-    top = np.nan_to_num(x.max(axis=-1), neginf=0.0, posinf=0.0)
+    top = x.max(axis=-1)
+    top = np.where(np.isfinite(top), top, 0.0)
     return top + np.log(np.exp(x - top[..., None]).sum(axis=-1))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from nllfit.families.maths import Array, is_jax, plain
 
 _ROWS_IN_STEP = 1024
+_ROWS_IN_CACHE = 16_384
 
 
 def count_down(step: Callable[..., Array], count: Array, first: float, *arguments: Array) -> Array:
@@ -22,9 +23,10 @@ def count_down(step: Callable[..., Array], count: Array, first: float, *argument
     order = np.argsort(-counts)
     lines = [np.broadcast_to(argument, shape).ravel()[order] for argument in arguments]
     value, descending = np.full(len(order), first), -counts[order]
-    for n in range(counts.max(initial=0), 0, -1):
-        rows = slice(np.searchsorted(descending, -n, side="right"))
-        value[rows] = step(float(n), value[rows], *(line[rows] for line in lines))
+    for start in range(0, len(order), _ROWS_IN_CACHE):
+        for n in range(-descending[start], 0, -1):
+            rows = slice(start, min(start + _ROWS_IN_CACHE, np.searchsorted(descending, -n, side="right")))
+            value[rows] = step(float(n), value[rows], *(line[rows] for line in lines))
     value[order] = value.copy()
     return value.reshape(shape)
 

@@ -16,6 +16,7 @@ Tails = tuple[Array, Array]
 """log P(Y ≤ y) and log P(Y > y)."""
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
+_STIRLING_DERIVATIVES = [[c * math.prod(range(-2 * k - n, -2 * k)) for k, c in enumerate(_STIRLING)] for n in range(3)]
 _UNDERFLOW = 1e-280
 _MOST_TERMS = 50_000
 
@@ -58,15 +59,23 @@ def log_mills_ratio(x: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """log Γ(x) less Stirling's approximation to it, (x - ½) log x - x + ½ log 2π."""
-    return _jax_stirling_error()(1.0 * x) if m.is_jax(m.plain(x)) else _stirling(m.plain(x), 0)
+    if m.is_jax(x := m.plain(x)):
+        return _jax_stirling_error()(1.0 * x)
+    x = np.asarray(x, float)
+    error, small = np.asarray(_stirling_series(np.maximum(x, 8), 0)), x < 8
+    low = x[small]
+    error[small] = special.gammaln(low) - (low - 0.5) * np.log(low) + low - LOG_SQRT_2PI
+    return error
+
+
+def _stirling_series(x: Array, order: int) -> Array:
+    return _power_series(1 / (x * x), _STIRLING_DERIVATIVES[order]) * (1 / x) ** (order + 1)
 
 
 def _stirling(x: Array, order: int) -> Array:
-    """Stirling's error, or its first or second derivative."""
+    """Stirling's error, or its first or second derivative, for JAX, whose own log Γ is slow."""
     small = x < 8
     z, low = m.where(small, x + 8, x), m.where(small, x, 1.0)
-    coefficients = [c * math.prod(range(-2 * k - order, -2 * k)) for k, c in enumerate(_STIRLING)]
-    series = _power_series(1 / (z * z), coefficients) * (1 / z) ** (order + 1)
     # Below 8 the series is too rough, so it is taken at x + 8 and brought down by Γ(x + 1) = x Γ(x).
     top, pair, middle = low + 8, low * (low + 8), low + 4
     factors = pair + 7, pair + 12, pair + 15
@@ -77,7 +86,7 @@ def _stirling(x: Array, order: int) -> Array:
     else:
         bends = sum((4 * middle**2 / factor - 2) / factor for factor in factors)
         descent = (2 * middle**2 / pair - 9) / pair + 1 / middle**2 + bends
-    return series + m.where(small, descent, 0.0)
+    return _stirling_series(z, order) + m.where(small, descent, 0.0)
 
 
 @cache
@@ -142,8 +151,15 @@ def beta_tails(a: Array, b: Array, logit: Array) -> Tails:
     a, b, logit = np.broadcast_arrays(a, b, logit)
     flip = logit > 0  # SciPy takes x alone, so it is given the smaller of x and 1 - x.
     arguments = np.where(flip, b, a), np.where(flip, a, b), special.expit(-np.abs(logit))
-    near, far = _scipy_tails(special.betainc, special.betaincc, *arguments)
+    near, far = _scipy_tails(special.betainc, _upper_beta_tail, *arguments)
     return _mend_underflow(np.where(flip, far, near), np.where(flip, near, far), _beta_tails_by_fraction, a, b, logit)
+
+
+def _upper_beta_tail(a: Array, b: Array, x: Array) -> Array:
+    """SciPy's own takes ten times as long as the mirror image, so it is kept for where 1 - x would lose digits."""
+    upper, small = special.betainc(b, a, 1 - x), x < 1e-3
+    upper[small] = special.betaincc(a[small], b[small], x[small])
+    return upper
 
 
 def _scipy_tails(lower_tail: Any, upper_tail: Any, *arguments: Array) -> Tails:

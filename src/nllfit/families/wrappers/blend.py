@@ -1,13 +1,14 @@
 """Several distributions of one family, mixed in given shares."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from nllfit.families import numerics
 from nllfit.families.base import Family, Params
-from nllfit.families.maths import Array, log, logsumexp, minimum
+from nllfit.families.maths import Array, Linked, log, logsumexp, minimum
 from nllfit.families.maths.special import Tails, from_one_tail
+from nllfit.families.numerics.modes import search_mode
 
 
 class Blend(Family):
@@ -25,8 +26,14 @@ class Blend(Family):
         self.levels, self.has_classes, self.ordered = component.levels, component.has_classes, component.ordered
 
     def _split(self, params: Params) -> tuple[Array, Params]:
-        parts = {name: value for name, value in params.items() if name != self.share_name}
-        return params[self.share_name], parts | {name: params[name][..., None] for name in self.given}
+        parts = {name: value[..., None] if name in self.given else _by_column(value) for name, value in params.items()}
+        return parts.pop(self.share_name), parts
+
+    def components_of(self, params: Params) -> Iterator[Params]:
+        """The parameters of each component in turn."""
+        given = {name: params[name] for name in self.given}
+        for j in range(params[self.share_name].shape[1]):
+            yield {p.name: params[p.name][:, j] for p in self.component.parameters} | given
 
     def log_kernel(self, y: Array, **params: Array) -> Array:
         shares, parts = self._split(params)
@@ -42,9 +49,7 @@ class Blend(Family):
 
     def limits(self, **params: Array) -> tuple[Array, Array]:
         lower, upper = self.component.limits(**self._split(params)[1])
-        return (np.min(lower, axis=-1) if np.ndim(lower) else lower), (
-            np.max(upper, axis=-1) if np.ndim(upper) else upper
-        )
+        return np.min(np.atleast_1d(lower), axis=-1), np.max(np.atleast_1d(upper), axis=-1)
 
     def mean(self, **params: Array) -> Array:
         shares, parts = self._split(params)
@@ -61,8 +66,19 @@ class Blend(Family):
         centre, variance = _pooled(shares, centres, spreads**2)
         return centre, np.sqrt(variance)
 
+    def simplified(self, **params: Array) -> tuple[Family, Params] | None:
+        if self.has_classes:
+            return None
+        shares = params[self.share_name]
+        pooled = {p.name: np.einsum("rc,rc...->r...", shares, params[p.name]) for p in self.component.parameters}
+        return self.component, pooled | {name: params[name] for name in self.given}
+
+    def peaks(self, **params: Array) -> list[Array]:
+        levels = np.outer([1e-6, 0.5, 1 - 1e-6], np.ones(len(params[self.share_name])))
+        return [self.component.quantile(q, **part) for part in self.components_of(params) for q in levels]
+
     def mode(self, **params: Array) -> Array:
-        return numerics.mode(self, params, self.component.mode(**self._split(params)[1]).T * 1.0)
+        return search_mode(self, params, self.component.mode(**self._split(params)[1]).T * 1.0)
 
     def sample(self, rng: np.random.Generator, **params: Any) -> Array:
         shares = params[self.share_name]
@@ -73,6 +89,13 @@ class Blend(Family):
 
     def __repr__(self) -> str:
         return f"blend({self.component})"
+
+
+def _by_column(value: Array) -> Array:
+    """With the rows next to each other in memory. NumPy is twice as slow when its inner loop is over components."""
+    if isinstance(value, Linked):
+        return Linked(_by_column(value.raw), value.link)
+    return np.asfortranarray(value) if isinstance(value, np.ndarray) else value
 
 
 def _pooled(shares: Array, means: Array, variances: Array) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from nllfit.errors import InputError
-from nllfit.families import numerics
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import SOFTMAX
 from nllfit.families.maths import Array
@@ -69,18 +68,6 @@ class Mixture(Blend):
             is_weight = parameter.name == "weight"
             matrix[at, at] = (permutation[1:] - permutation[0])[:, 1:] if is_weight else permutation
         return matrix
-
-    def crps(self, y: Array, **params: Array) -> Array:
-        # A narrow component can hide between the mixture's own quantiles, so each one marks where it lies.
-        fixed = {name: params[name] for name in self.given}
-        marks = [
-            self.component.quantile(
-                np.full(len(y), q), **{p.name: params[p.name][:, j] for p in self.component.parameters}, **fixed
-            )
-            for j in range(self.components)
-            for q in (1e-5, 0.5, 1 - 1e-5)
-        ]
-        return numerics.crps(self, y, params, np.array(marks))
 
     def __repr__(self) -> str:
         return write_call("mixture", self.component, self.components)

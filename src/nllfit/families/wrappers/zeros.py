@@ -11,6 +11,9 @@ from nllfit.families.base import Family, Parameter, Params
 from nllfit.families.links import LOGIT
 from nllfit.families.maths import Array, log, log1m, log1mexp, logaddexp, minimum, where
 from nllfit.families.maths.special import Tails, from_smaller_tail
+from nllfit.families.numerics.crps import integrate_crps
+from nllfit.families.numerics.modes import search_mode
+from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import PROBABILITY
 from nllfit.spelling import write_call
 
@@ -85,11 +88,11 @@ class _Zeros(Family):
 
     def mode(self, pi: Array, **params: Array) -> Array:
         own = self.component.mode(**params).T
-        return numerics.mode(self, {**params, "pi": pi}, np.array([0 * own, own, np.maximum(own, 1)]))
+        return search_mode(self, {**params, "pi": pi}, np.array([0 * own, own, np.maximum(own, 1)]))
 
     def quantile(self, q: Array, pi: Array, **params: Array) -> Array:
         if self._has_own_zeros:
-            return numerics.quantile(self, q, {**params, "pi": pi})
+            return search_quantile(self, q, {**params, "pi": pi})
         level = np.where(q > pi, np.minimum((q - pi) / (1 - pi), 1 - 2**-53), 0.5)
         return np.where(q > pi, self.component.quantile(level, **params), 0.0)
 
@@ -99,7 +102,7 @@ class _Zeros(Family):
         score = np.where(np.isinf(at_y), np.inf, (1 - factor) * (np.abs(y) - factor * at_zero) + factor * at_y)
         # A hurdle can magnify a component that is nearly all 0, and its rounding errors with it.
         if len(rows := np.flatnonzero(factor > 100)):
-            score[rows] = numerics.crps(self, y[rows], numerics.take({**params, "pi": pi}, rows))
+            score[rows] = integrate_crps(self, y[rows], numerics.take({**params, "pi": pi}, rows))
         return score
 
     def __repr__(self) -> str:

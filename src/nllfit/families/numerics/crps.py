@@ -1,0 +1,165 @@
+"""The CRPS of any family: from its density where that can be seen to work, and otherwise from its tails."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nllfit.families.maths import Array
+from nllfit.families.numerics import log_tails, logpdf, natural, point_mass, take
+from nllfit.families.numerics.quantiles import landmarks, stretched_bulk
+
+if TYPE_CHECKING:
+    from nllfit.families.base import Family, Params
+
+_NODES = 8
+_GRID = np.sinh([-6.2, -4.2, -3.1, -2.25, -1.35, 0, 1.35, 2.25, 3.1, 4.2, 6.2])
+"""The edges of the pieces to integrate over, in rough spreads from the centre."""
+_TOLERANCE = 1e-6
+_IN_CACHE = 8192
+_MOST_STEPS = 2048
+"""A sum over more counts than this is as good as an integral."""
+
+
+def integrate_crps(family: Family, y: Array, params: Params) -> Array:
+    """∫ (F(x) - [x ≥ y])² dx."""
+    widest = max(value.size for value in params.values())
+    parts = np.array_split(np.arange(len(y)), min(-(-widest // _IN_CACHE), len(y)))
+    return np.concatenate([_integrate(family, y[rows], take(params, rows)) for rows in parts])
+
+
+def _integrate(family: Family, y: Array, params: Params) -> Array:
+    origin, stride = stretched_bulk(family, params)
+    grid = family.support.from_real(origin + stride * _GRID[:, None] + np.zeros(len(y)))[0]
+    if family.support.closed and family.support.upper == np.inf:  # A log scale would crowd a light tail into one piece.
+        centre, spread = family.bulk(**natural(params))
+        grid[_GRID > 0] = np.fmin(centre + spread * _GRID[_GRID > 0, None], 1e300)
+    score, rows = _refine(family, y, params, grid, 3)
+    if len(rows):
+        y, params = y[rows], take(params, rows)
+        points, peaks = landmarks(family, params), family.peaks(**natural(params))
+        score[rows] = (
+            _refine(family, y, params, np.vstack([points, *peaks]), 9)[0]
+            if family.support.discrete
+            else _from_tails(family, y, params, points, peaks)
+        )
+    return score
+
+
+def _refine(family: Family, y: Array, params: Params, edges: Array, attempts: int) -> tuple[Array, Array]:
+    """The score from the density, with pieces halved until they find all the mass, and the rows where they never do."""
+    support, score, rows = family.support, np.empty(len(y)), np.arange(len(y))
+    edges = np.sort(np.vstack([edges, y]).clip(edges.min(axis=0), edges.max(axis=0)), axis=0)
+    for _ in range(attempts):
+        score[rows], error = _from_density(family, y[rows], take(params, rows), edges)
+        failed = ~(error <= _TOLERANCE * score[rows]) | np.isinf(error)
+        if not len(rows := rows[failed]):
+            break
+        edges = edges[:, failed].repeat(2, axis=0)[:-1]
+        stretched = support.to_real(edges[::2].clip(support.lower + support.discrete / 2))
+        edges[1::2] = support.from_real((stretched[1:] + stretched[:-1]) / 2)[0].clip(edges[:-1:2], edges[2::2])
+    return score, rows
+
+
+def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tuple[Array, Array]:
+    """The score as 2 E[([y < Y] - F(Y)) (Y - y)], and its likely error. At a point mass, F is half way up the step.
+
+    F is built up from the density as the pieces go by. That needs no tails, which cost many times as much.
+    """
+    support, (lower, upper) = family.support, family.limits(**natural(params))
+    cdf = point_mass(family, params) + np.zeros(len(y))
+    gap = np.where(cdf > 0, support.lower - y, 0.0)
+    score, distance = cdf * ((gap > 0) - cdf / 2) * gap, cdf * np.abs(gap)
+    if support.discrete:  # Each piece holds the counts above one edge, up to the next.
+        done, edges = np.zeros(len(y)) + lower - 1, np.floor(edges.clip(lower, upper))
+    else:
+        done, *edges = support.to_real(edges.clip(lower, upper))
+    for edge in edges:
+        is_unfinished = np.abs(1 - cdf) > _TOLERANCE / 50 * np.fmin(np.abs(score) / distance, 0.5)
+        if not len(rows := np.flatnonzero((edge > done) & is_unfinished)):
+            continue
+        first, length, active = done[rows], (edge - done)[rows], take(params, rows)
+        if support.discrete:
+            length = np.maximum(length, _NODES)
+            rule = np.minimum(length, _MOST_STEPS).astype(np.intp) - _NODES
+            nodes, shares, running = (table[..., rule] for table in _gauss_rules(_MOST_STEPS))
+            x = first + 0.5 + length * nodes
+            x = np.where(length == _NODES, np.round(x), x)
+            masses = np.where(x <= (upper + 0 * y)[rows], length * shares * np.exp(family.logpdf(x, **active)), 0.0)
+        else:
+            nodes, shares, running = _gauss_rules(_NODES)
+            x, slope = support.from_real(first + length * nodes)
+            masses = length * shares * slope * np.exp(logpdf(family, x, active))
+        levels, gap = cdf[rows] + np.einsum("ij...,j...->i...", running, masses), x - y[rows]
+        score[rows] += (masses * ((gap > 0) - levels) * gap).sum(axis=0)
+        distance[rows] += (masses * np.abs(gap)).sum(axis=0)
+        cdf[rows] += masses.sum(axis=0)
+        done[rows] = first + length
+    # Rounding counts against a heavy tail, so that `_from_tails` takes over. Counts have no such remedy.
+    lost = np.abs(1 - cdf) + (-1e-14 if support.discrete else 1e-14)
+    return np.maximum(2 * score, 0), lost * np.where(cdf > 0.5, distance, np.inf)
+
+
+@cache
+def _gauss_rules(most: int) -> tuple[Array, Array, Array]:
+    """Gauss's rules for the mean over n even steps from 0 to 1, with n from `_NODES` to below `most`, then infinite.
+
+    Gives the nodes, their shares, and the matrix from the nodes' masses to the mass below each node. The last axis of
+    each follows n. The method is Golub and Welsch's, on the discrete Chebyshev polynomials.
+    """
+    k, n = np.arange(1, _NODES + 1), np.r_[_NODES:most, np.inf][:, None, None]
+    recurrence = k * np.sqrt((1 - (k / n) ** 2) / (4 * k**2 - 1)) / 2 * np.eye(_NODES, k=-1)
+    nodes, vectors = np.linalg.eigh(recurrence)
+    roots, integration = vectors[:, 0], vectors.swapaxes(1, 2) @ (recurrence / k) @ vectors
+    running = 0.5 + (integration - integration.swapaxes(1, 2)) / (roots[:, :, None] * roots[:, None, :])
+    return (nodes + 0.5).T, (roots**2).T, running.transpose(1, 2, 0)
+
+
+def _from_tails(family: Family, y: Array, params: Params, points: Array, peaks: list[Array]) -> Array:
+    """For a density with a pole, a kink or very heavy tails.
+
+    With G the tail that points away from a centre, the score is |y - centre| + ∫ G² - 2 ∫ G, the last taken between
+    the centre and y. Both integrands vanish beyond the landmark `points`, however far out y lies.
+    """
+    support, middle = family.support, len(points) // 2
+    centre = points[middle]
+    if support.upper < np.inf:  # Mass can pile up at an end, and leave the middle without landmarks.
+        peaks = [*peaks, *support.from_real(np.outer([-16, -8, -3, 0, 3, 8, 16], np.ones(len(y))))[0]]
+    # A landmark that underflows or overflows lies on the very end of the support.
+    first, left, origin, right, last = support.to_real(points[[0, middle - 1, middle, middle + 1, -1]])
+    if support.lower > -np.inf:
+        last = last.clip(-700, 700 if support.upper == np.inf else 37)
+        right = right.clip(-700, last)
+        first = first.clip((right if support.upper == np.inf else np.minimum(right, 0)) - 30, right)
+        origin = np.maximum(origin, right - 2).clip(first, right)
+    unit = np.clip(np.minimum(right - origin, origin - np.maximum(left, first)), 1e-300, None)
+    total = np.abs(y - centre)
+    if support.closed:  # From the point mass up to the first landmark, the CDF is flat.
+        mass, flat = point_mass(family, params), support.from_real(first)[0]
+        centre = np.where(mass > 0.5, support.lower, centre)
+        short = np.clip(y, support.lower, flat) - support.lower
+        tail, crossed = np.minimum(mass, 1 - mass), np.where(mass > 0.5, short, flat - support.lower - short)
+        total = np.abs(y - centre) + tail * (tail * (flat - support.lower) - 2 * crossed)
+    edges = support.to_real(np.vstack([points, y, *peaks]).clip(points[0], points[-1])).clip(first, last)
+    nodes, shares, _ = _gauss_rules(_NODES)
+    # The inverse sinh turns tails that fall like a power into tails that fall exponentially.
+    for start, end in pairwise(np.sort(np.arcsinh((edges - origin) / unit), axis=0)):
+        u = start + (end - start) * nodes
+        x, slope = support.from_real(origin + unit * np.sinh(u))
+        tail = np.exp(np.where(x < centre, *log_tails(family, x, params)))
+        heights = tail * (tail - 2 * ((x < centre) != (x < y)))
+        total += (end - start) * unit * (shares * np.cosh(u) * slope * heights).sum(axis=0)
+    return total + _beyond(family, points[-1], centre, params, 1) + _beyond(family, points[0], centre, params, 0)
+
+
+def _beyond(family: Family, x: Array, centre: Array, params: Params, side: int) -> Array:
+    """∫ G² past an outer landmark, if G goes on falling like a power. It diverges unless the power is above ½."""
+    if np.isfinite((family.support.lower, family.support.upper)[side]):
+        return 0.0
+    log_tail, distance = log_tails(family, x, params)[side], np.abs(x - centre)
+    power = distance * np.exp(logpdf(family, x, params) - log_tail)
+    area = np.where(power > 0.5 + 1e-9, distance * np.exp(2 * log_tail) / (2 * power - 1), np.inf)
+    return np.select([np.isinf(x), (log_tail == -np.inf) | (distance == 0)], [np.inf, 0.0], area)
