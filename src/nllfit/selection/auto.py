@@ -60,7 +60,8 @@ def fit_quietly(
     if not is_auto(family):
         return fit_model(formula, data, family, method=method, weights=weights, seed=seed, group=group)
     parsed, method = parse_formula(formula), get_method(method)
-    trial = Trial(data, [formula], weights, seed, group)
+    trial = Trial(data, [formula], weights, seed)
+    trial.group = group  # Its own folds are random, for few groups may be left.
     with progress_bar("Choosing a family"):
         families = suitable_families(parsed, trial)
         family, note = families[0], f"The family {families[0]} is the only one that suits this response and formula."

@@ -67,6 +67,8 @@ class Trial:
                 wanted += parse_formula(formula).columns
         table = self.table = open_table(data, list(dict.fromkeys(wanted)))
         self.seed, self.splitter = seed, Splitter.of(table, group, time, seed)
+        self.group = group
+        """The column that `.` leaves out."""
         frame = read_frame(table, [], weights)
         self.frequencies = np.nan_to_num(frame.spread_out(frame.weights))
         self.rows = np.flatnonzero(self.frequencies)
@@ -84,9 +86,7 @@ class Trial:
         from nllfit.selection.auto import fit_quietly  # "auto" holds a trial of its own within these rows.
 
         options = {"method": candidate.method, "weights": self.weights(rows), "seed": self.seed}
-        return fit_quietly(
-            candidate.formula, self.table.take(rows), candidate.family, group=self.splitter.group, **options
-        )
+        return fit_quietly(candidate.formula, self.table.take(rows), candidate.family, group=self.group, **options)
 
     def cases(self, record: Record, fold: Fold) -> tuple[Rows, Cases | None]:
         """The held-out rows that a fit to the fold's other rows can predict."""

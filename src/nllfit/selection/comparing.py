@@ -119,10 +119,8 @@ def _weights(candidates: Any) -> str | None:
 
 
 def _measure(candidate: Candidate, trial: Trial) -> Measure:
-    formula = parse_formula(candidate.formula)
-    return measure(
-        formula, suitable_families(formula, trial)[0] if is_auto(candidate.family) else candidate.family, trial
-    )
+    formula, family = parse_formula(candidate.formula), candidate.family
+    return measure(formula, suitable_families(formula, trial)[0] if is_auto(family) else family, trial)
 
 
 def _baseline(best: Candidate, trial: Trial) -> Candidate:
