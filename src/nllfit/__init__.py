@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nllfit.api import load as load
     from nllfit.families.base import Family as Family
     from nllfit.families.distribution import Distribution as Distribution
-    from nllfit.families.distribution import distribution as distribution
+    from nllfit.families.distribution.stated import distribution as distribution
     from nllfit.families.wrappers.custom import CustomFamily as CustomFamily
     from nllfit.families.wrappers.mixture import Mixture as Mixture
     from nllfit.families.wrappers.zeros import Hurdle as Hurdle
@@ -40,7 +40,7 @@ _HOMES = {
     "Model": "model",
     "Family": "families.base",
     "Distribution": "families.distribution",
-    "distribution": "families.distribution",
+    "distribution": "families.distribution.stated",
     "Additive": "methods.additive",
     "Network": "methods.network",
     "GaussianProcess": "methods.gp",

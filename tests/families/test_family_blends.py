@@ -17,6 +17,7 @@ SCIPY = {
     "beta": lambda mu, phi: stats.beta(mu * phi, (1 - mu) * phi),
     "poisson": lambda mu: stats.poisson(mu),
     "negative_binomial": lambda mu, alpha: stats.nbinom(1 / alpha, 1 / (1 + alpha * mu)),
+    "beta_binomial": lambda mu, phi, trials: stats.betabinom(trials, mu * phi, (1 - mu) * phi),
     "binomial": lambda p, trials: stats.binom(trials, p),
 }
 LEVELS = np.array([1e-6, 0.05, 0.4, 0.9, 0.999])
@@ -24,11 +25,12 @@ LEVELS = np.array([1e-6, 0.05, 0.4, 0.9, 0.999])
 
 def ensemble(name, centre, disagreement):
     """Three members, and the CDF of their mixture."""
-    family, given = get_family(name), {"trials": np.array([900.0])} if name == "binomial" else {}
+    family = get_family(name)
+    given = dict.fromkeys(family.given, np.array([900.0]))
     raw = np.random.default_rng(0).normal(centre, [disagreement] + [0.1] * (len(centre) - 1), (1, 3, len(centre)))
     predicted = Ensemble(family, raw, given)
     members = SCIPY[name](**predicted.params)
-    return predicted, lambda y: members.cdf(y).mean(axis=0)
+    return predicted, lambda y: (members.pmf(y).cumsum(axis=1) if family.given else members.cdf(y)).mean(axis=0)
 
 
 @pytest.mark.parametrize("disagreement", [0.02, 1.5])
@@ -38,6 +40,7 @@ def ensemble(name, centre, disagreement):
         *(("poisson", [log_mu]) for log_mu in (-7, 1, 4, 9)),
         *(("negative_binomial", raw) for raw in ([1, -1], [5, -3], [4, 1.5])),
         *(("binomial", [logit]) for logit in (0, 5)),
+        ("beta_binomial", [0.5, -1]),
     ],
 )
 def test_an_ensemble_of_counts(name, centre, disagreement):

@@ -43,7 +43,8 @@ def fit(
     keep_case: KeepCase = False,
 ) -> None:
     """Fit a model and print its summary."""
-    from nllfit.report.summary import as_object, printable, summarise
+    from nllfit.report.display import printable
+    from nllfit.report.summary import as_object, summarise
     from nllfit.selection.auto import fit_quietly
 
     check_output(out, data)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
-from nllfit.report.summary import printable
+from nllfit.report.display import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,6 +98,11 @@ def cloud(axes: Axes, x: Array, y: Array) -> None:
     mesh = axes.pcolormesh(*edges, np.ma.log(counts.T), cmap=shades, vmin=0, zorder=0.5, rasterized=True)
     mesh.sticky_edges.x.clear()
     mesh.sticky_edges.y.clear()
+
+
+def slot(place: int, count: int) -> tuple[float, float]:
+    """The shift and the width of one of several marks that stand side by side at a level."""
+    return 0.7 * ((place + 0.5) / count - 0.5), 0.6 / count
 
 
 def equal_bins(x: Array, weights: Array, count: int) -> Array:

@@ -160,7 +160,7 @@ def _draw_data(axes: Axes, cases: Cases, grid: Grid) -> dict[str, object]:
 def _draw_chances(axes: Axes, cases: Cases, grid: Grid, predicted: Distribution, note: str) -> Axes:
     entries, classes, chances = {}, shown_classes(cases), predicted.probabilities
     for place, (code, colour) in enumerate(zip(classes, COLOURS, strict=False)):
-        slot = (0.7 * ((place + 0.5) / len(classes) - 0.5), 0.65 / len(classes))
+        slot = canvas.slot(place, len(classes))
         entries[cases.family.levels[code]] = grid.line(axes, chances[:, code], colour, slot)
         at = grid.data_x if grid.levels is None else grid.data_x + slot[0]
         draw_shares(axes, at, cases.observed.y == code, cases.frame.weights, colour, grid.levels is not None)

@@ -9,15 +9,13 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from nllfit.report.summary import aligned, number, printable
-
 Block: TypeAlias = str | pd.DataFrame
 
 
 def as_text(blocks: Iterable[Block]) -> str:
     paragraphs = []
     for are_sentences, run in groupby(blocks, key=lambda block: isinstance(block, str)):
-        shown = (textwrap.fill(printable(block), 100) if are_sentences else aligned(_cells(block), 1) for block in run)
+        shown = (paragraph(block) if are_sentences else aligned(_cells(block), 1) for block in run)
         paragraphs.append("\n".join(shown))
     return "\n\n".join(paragraphs)
 
@@ -30,9 +28,44 @@ def as_html(blocks: Iterable[Block]) -> str:
 
 def as_object(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
     return {
-        name: {column: value if math.isfinite(value) else None for column, value in row.items()}
-        for name, row in table.to_dict("index").items()
+        name: {column: finite(value) for column, value in row.items()} for name, row in table.to_dict("index").items()
     }
+
+
+def finite(value: float | None) -> float | None:
+    """A number that JSON can hold."""
+    return value if value is not None and math.isfinite(value) else None
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), 100)
+
+
+def printable(text: str) -> str:
+    """Text from a user's table, without the control characters that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float, column: str = "") -> str:
+    if math.isnan(value):
+        return "NaN" if column == "estimate" else ""
+    if column == "p_value":
+        return "<1e-16" if value < 1e-16 else f"{value:.2g}"
+    if column == "edf":
+        return f"{value:.2f}"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"
+
+
+def aligned(lines: list[list[str]], text_columns: int) -> str:
+    """Cells in columns. Those after `text_columns` hold numbers."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if i < text_columns else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    )
 
 
 def html_text(text: str) -> str:

@@ -63,7 +63,7 @@ def draw_effect(axes: Axes, record: Record, inputs: Inputs, effect: Effect, leve
     lines = {}
     for place, (name, fixed) in enumerate(settings.items()):
         rows, colour = inputs.rows(grid, fixed), canvas.COLOURS[place]
-        slot = (0.7 * ((place + 0.5) / len(settings) - 0.5), 0.6 / len(settings))
+        slot = canvas.slot(place, len(settings))
         grid.band(axes, *applying.interval(record, rows, level, of), colour, 0.2, slot)
         lines[name] = grid.line(axes, _centre(record, rows, of), colour, slot)
     if grid.levels is None:

@@ -15,11 +15,10 @@ import pandas as pd
 from nllfit.errors import InputError
 from nllfit.methods.base import Record
 from nllfit.report import canvas, checks, curves, effects, notebook
-from nllfit.report.display import as_html, html_text
+from nllfit.report.display import as_html, html_text, printable
 from nllfit.report.grids import Inputs
 from nllfit.report.plots import BANDS
 from nllfit.report.scoring import Cases
-from nllfit.report.summary import printable
 from nllfit.writing import write_atomically
 
 _SIZE, _DOTS_PER_INCH = (4.8, 3.4), 180

@@ -1,15 +1,14 @@
 """A model as plain text."""
 
 import math
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 from nllfit.families.support import BINARY
 from nllfit.methods.base import Estimates, Record
+from nllfit.report.display import aligned, finite, number, paragraph, printable
 
 _MOST_ROWS = 200
-_WIDTH = 100
 _HEADINGS = {"lower": "lower 95%", "upper": "upper 95%"}
 
 
@@ -65,20 +64,17 @@ def summarise(record: Record, with_warnings: bool = True) -> Text:
     sections = ["\n".join(f"{heading:<9}{printable(text)}" for heading, text in facts(record).items())]
     sections += [aligned(cells(table), 2) for title, table in record.fit.tables.items() if is_shown(title, table)]
     closing = [*remarks(record), *(f"Warning: {warning}" for warning in record.warnings if with_warnings)]
-    sections.append("\n".join(textwrap.fill(printable(remark), _WIDTH) for remark in closing))
+    sections.append("\n".join(map(paragraph, closing)))
     return Text("\n\n".join(filter(None, sections)))
 
 
 def as_object(record: Record) -> dict[str, Any]:
     """The summary as values that JSON can hold."""
 
-    def finite(value: float | None) -> float | None:
-        return float(value) if value is not None and math.isfinite(value) else None
-
     def rows(table: Estimates) -> list[dict[str, Any]]:
         return [
             {"parameter": parameter, "term": term}
-            | {name: finite(values[row]) for name, values in table.columns.items()}
+            | {name: finite(float(values[row])) for name, values in table.columns.items()}
             for row, (parameter, term) in enumerate(zip(table.parameters, table.terms, strict=True))
         ]
 
@@ -94,21 +90,6 @@ def as_object(record: Record) -> dict[str, Any]:
         **{title: rows(table) for title, table in record.fit.tables.items()},
         "warnings": record.warnings,
     }
-
-
-def printable(text: str) -> str:
-    """Text from a user's table, without the control characters that a terminal would obey."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def number(value: float, column: str = "") -> str:
-    if math.isnan(value):
-        return "NaN" if column == "estimate" else ""
-    if column == "p_value":
-        return "<1e-16" if value < 1e-16 else f"{value:.2g}"
-    if column == "edf":
-        return f"{value:.2f}"
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"
 
 
 def cells(table: Estimates) -> list[list[str]]:
@@ -128,15 +109,3 @@ def cells(table: Estimates) -> list[list[str]]:
     if shown < len(table.terms):
         lines.insert(-20, ["...", f"{len(table.terms) - shown:,} more rows", *[""] * len(columns)])
     return lines
-
-
-def aligned(lines: list[list[str]], text_columns: int) -> str:
-    """Cells in columns. Those after `text_columns` hold numbers."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if i < text_columns else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ).rstrip()
-        for line in lines
-    )

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nllfit.errors import InputError, listed, unknown
-from nllfit.families import get_family, numerics
+from nllfit.errors import InputError, unknown
+from nllfit.families import numerics
 from nllfit.families.base import Family, Params
-from nllfit.families.catalogue.categorical import Classes
 from nllfit.families.maths import LOG_2, Array, Linked, plain
 from nllfit.families.numerics import natural
 from nllfit.families.numerics.quantiles import search_quantile
@@ -104,14 +103,14 @@ class Distribution:
 
     def quantile(self, q: ArrayLike) -> Floats:
         """The least y with cdf(y) ≥ q."""
-        levels = _numbers(q, "q")
+        levels = as_numbers(q, "q")
         if ((levels < 0) | (levels > 1)).any():
             raise InputError(f"A quantile's level lies from 0 to 1, not at {levels[(levels < 0) | (levels > 1)][0]:g}.")
         return self._decode(self.map_rows(_quantile, levels))
 
     def quantiles(self, levels: ArrayLike) -> Floats:
         """Every row's quantile at every level, (rows, levels)."""
-        return self.quantile(_numbers(levels, "levels").reshape(-1, 1)).T
+        return self.quantile(as_numbers(levels, "levels").reshape(-1, 1)).T
 
     def logpdf(self, y: ArrayLike) -> Floats:
         """The log density, or the log mass for counts and classes."""
@@ -207,7 +206,7 @@ class Distribution:
         """y as the family counts it."""
         if self._has_labels or (self.family.has_classes and np.asarray(y).dtype.kind in "OUT"):
             return self._class_codes(np.asarray(y))
-        values = _numbers(y, "y")
+        values = as_numbers(y, "y")
         return to_sum(self.family, values, self._count) if "count" in self._params else values
 
     def _class_codes(self, labels: NDArray[Any]) -> Floats:
@@ -231,7 +230,7 @@ def chunks(positions: Array, size: int) -> Iterator[Array]:
     return (positions[first : first + size] for first in range(0, len(positions), size))
 
 
-def _numbers(values: ArrayLike, name: str) -> Floats:
+def as_numbers(values: ArrayLike, name: str) -> Floats:
     try:
         return np.atleast_1d(np.asarray(values, dtype=float))
     except (TypeError, ValueError) as error:
@@ -263,31 +262,3 @@ def _zscore(family: Family, y: Array, params: Params) -> Array:
         before = numerics.log_tails(family, just_below, params)
         logcdf, logsf = np.logaddexp(logcdf, before[0]) - LOG_2, np.logaddexp(logsf, before[1]) - LOG_2
     return numerics.normal_score(logcdf, logsf)
-
-
-def distribution(family: str | Family, /, **params: ArrayLike) -> Distribution:
-    """A distribution with the given parameters, each a number or one for each row.
-
-    >>> distribution("normal", mu=0, sigma=1).quantile(0.975).round(2)
-    array([1.96])
-    """
-    chosen = get_family(family)
-    values = {name: _numbers(value, name) for name, value in params.items()}
-    if isinstance(chosen, Classes) and not chosen.levels:
-        chosen = chosen.with_levels(list(range(chosen.class_count(values))), ordered=True)
-    needed = [*(parameter.name for parameter in chosen.parameters), *chosen.given]
-    for name in values.keys() - needed:
-        raise unknown(f"{chosen.name} parameter", name, needed)
-    if missing := [name for name in needed if name not in values]:
-        raise InputError(f"The family {chosen} also needs {listed(missing)}.")
-
-    tails = dict.fromkeys(needed, ()) | {p.name: p.checked_shape(values[p.name]) for p in chosen.parameters}
-    for name in chosen.given:
-        if ((values[name] < 0) | (values[name] % 1 > 0)).any():
-            raise InputError(f"{name} must be whole numbers, 0 or above.")
-    lengths = {name: value.shape[: value.ndim - len(tails[name])] for name, value in values.items()}
-    try:
-        (rows,) = np.broadcast_shapes((1,), *lengths.values())
-    except ValueError:
-        raise InputError(f"Each parameter needs one value, or one for each row. Their shapes are {lengths}.") from None
-    return Distribution(chosen, {name: np.broadcast_to(values[name], (rows, *tails[name])).copy() for name in needed})

@@ -107,7 +107,7 @@ class Averaged(Distribution):
         blend, rules = _Nodes(self.family), self._rules[rows[positions]]
 
         def at_nodes(chosen: Array, nodes: Array, shares: Array) -> tuple[Family, Params]:
-            raw = self._raw[chosen, None, :] + np.einsum("rij,nj->rni", self._root[chosen], nodes, optimize=True)
+            raw = self._raw[chosen, None, :] + np.tensordot(self._root[chosen], nodes, (2, 1)).swapaxes(1, 2)
             shares = np.broadcast_to(shares, raw.shape[:2])
             return blend, self._legal(raw) | take(self._given, chosen) | {blend.share_name: shares}
 

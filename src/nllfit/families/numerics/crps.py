@@ -37,6 +37,8 @@ def _integrate(family: Family, y: Array, params: Params) -> Array:
     if family.support.closed and family.support.upper == np.inf:  # A log scale would crowd a light tail into one piece.
         centre, spread = family.bulk(**natural(params))
         grid[_GRID > 0] = np.fmin(centre + spread * _GRID[_GRID > 0, None], 1e300)
+    if "trials" in params:  # Successes can pile up against their trials, as they do against 0.
+        grid = np.vstack([grid, np.maximum(params["trials"] - 4.0 ** np.arange(1, 9)[:, None], grid[0])])
     score, rows = _refine(family, y, params, grid, 3)
     if len(rows):
         y, params = y[rows], take(params, rows)

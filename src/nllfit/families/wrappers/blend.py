@@ -48,6 +48,8 @@ class Blend(Family):
         return from_one_tail(minimum(lower, upper), lower < upper)
 
     def limits(self, **params: Array) -> tuple[Array, Array]:
+        if type(self.component).limits is Family.limits:
+            return super().limits()
         lower, upper = self.component.limits(**self._split(params)[1])
         return np.min(np.atleast_1d(lower), axis=-1), np.max(np.atleast_1d(upper), axis=-1)
 

@@ -14,7 +14,7 @@ from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.links import LINKS
 from nllfit.families.maths import Array, is_jax, log, log1mexp, log1p, plain
 from nllfit.families.maths.special import Tails
-from nllfit.families.numerics.quadrature import Survey
+from nllfit.families.numerics.survey import Survey
 from nllfit.families.support import COUNT, POSITIVE, PROPORTION, REAL, Support
 
 SUPPORTS = {"real": REAL, "positive": POSITIVE, "proportion": PROPORTION, "count": COUNT}
