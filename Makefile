@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, so Python 3.11 or later and make are all that is needed.
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/nllfit fit examples/engel.csv "foodexp ~ log(income); sigma ~ log(income)" --family gamma --out engel.nllfit
@@ -14,6 +14,9 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+docs: .venv/installed
+	.venv/bin/mkdocs build --strict
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
