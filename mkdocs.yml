@@ -58,6 +58,7 @@ nav:
       - smooths.md
       - networks.md
       - gaussian-processes.md
+      - series.md
       - function.md
       - own-family.md
   - Results:

@@ -27,12 +27,14 @@ MAY_USE = {
     "report": "methods",
     "storage": "methods",
     "model": "inspection report storage",
+    "forecaster": "report storage",
+    "loading": "forecaster model",
     "fitting": "model",
     "selection": "fitting",
     "api": "selection",
-    "cli": "api",
+    "cli": "api loading",
     "sklearn": "api",
-    "__init__": "api kernels",
+    "__init__": "api kernels loading",
 }
 
 

@@ -11,7 +11,6 @@ from nllfit.errors import ConvergenceError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from nllfit.api import fit as fit
-    from nllfit.api import load as load
     from nllfit.families.base import Family as Family
     from nllfit.families.distribution import Distribution as Distribution
     from nllfit.families.distribution.stated import distribution as distribution
@@ -19,6 +18,10 @@ if TYPE_CHECKING:
     from nllfit.families.wrappers.mixture import Mixture as Mixture
     from nllfit.families.wrappers.zeros import Hurdle as Hurdle
     from nllfit.families.wrappers.zeros import ZeroInflated as ZeroInflated
+    from nllfit.forecaster import Forecast as Forecast
+    from nllfit.forecaster import Forecaster as Forecaster
+    from nllfit.forecaster import fit_series as fit_series
+    from nllfit.loading import load as load
     from nllfit.methods.additive import Additive as Additive
     from nllfit.methods.function import Between as Between
     from nllfit.methods.function import Function as Function
@@ -36,8 +39,11 @@ if TYPE_CHECKING:
 # Each name is imported when first used, so that `nllfit --help` does not wait for pandas and JAX.
 _HOMES = {
     "fit": "api",
-    "load": "api",
+    "fit_series": "forecaster",
+    "load": "loading",
     "Model": "model",
+    "Forecaster": "forecaster",
+    "Forecast": "forecaster",
     "Family": "families.base",
     "Distribution": "families.distribution",
     "distribution": "families.distribution.stated",

@@ -27,6 +27,8 @@ from nllfit.formula.splines import Spline
 from nllfit.formula.terms import Factor, Numeric, Polynomial, Product
 from nllfit.methods import METHODS
 from nllfit.methods.base import Estimates, Fit, Record
+from nllfit.methods.series import record as series
+from nllfit.methods.series.record import SeriesRecord
 from nllfit.writing import write_atomically
 
 FORMAT = 1
@@ -40,11 +42,12 @@ STORED: dict[str, Any] = {
         *(Record, Fit, Estimates, Response, Variable),
         *(Design, Product, Numeric, Polynomial, Factor, Smooth, Spline, RandomIntercept),
         *(kind for method in METHODS.values() for kind in method.stored()),
+        *series.STORED,
     )
 }
 
 
-def save(record: Record, path: str | os.PathLike[str]) -> None:
+def save(record: Record | SeriesRecord, path: str | os.PathLike[str]) -> None:
     arrays: list[np.ndarray] = []
     model = _encode(record, arrays)
     contents = [array.tobytes() for array in arrays]
@@ -56,6 +59,13 @@ def save(record: Record, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], function: Any = None, family: Family | None = None) -> Record:
+    """The record of a model of a table."""
+    if isinstance(record := load_any(path, function, family), SeriesRecord):
+        raise InputError(f"{os.fspath(path)} holds a forecaster. Use it with: nllfit forecast DATA --model FILE.")
+    return record
+
+
+def load_any(path: str | os.PathLike[str], function: Any = None, family: Family | None = None) -> Record | SeriesRecord:
     name = os.fspath(path)
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
@@ -73,7 +83,9 @@ def load(path: str | os.PathLike[str], function: Any = None, family: Family | No
             contents = [archive.read(f"arrays/{number}") for number in range(count)]
         if document.get("sha256") != _digest(document["model"], contents):
             raise InputError(f"{name} was changed or damaged after it was saved.")
-        record: Record = _Decoder(contents, family).decode(document["model"])
+        record: Record | SeriesRecord = _Decoder(contents, family).decode(document["model"])
+        if isinstance(record, SeriesRecord):
+            return record
         predictor = record.fit.predictor
     except InputError:
         raise

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from nllfit.cli import judging, modelling
+from nllfit.cli import forecasting, judging, modelling
 from nllfit.errors import ConvergenceError, InputError
 
 app = typer.Typer(
@@ -17,7 +17,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (modelling.fit, modelling.predict, judging.score, judging.compare, modelling.families):
+for command in (
+    modelling.fit,
+    modelling.predict,
+    judging.score,
+    judging.compare,
+    forecasting.forecast,
+    modelling.families,
+):
     app.command()(command)
 
 

@@ -1,0 +1,228 @@
+"""The fitted forecaster that users hold, and its forecasts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from nllfit import storage
+from nllfit.errors import InputError, unknown
+from nllfit.families.base import Family
+from nllfit.methods.series.backtest import backtest
+from nllfit.methods.series.calendar import written
+from nllfit.methods.series.draws import Draws, path_quantiles
+from nllfit.methods.series.panel import Panel
+from nllfit.methods.series.paths import draw_paths
+from nllfit.methods.series.reading import Layout, read_history, read_with_future
+from nllfit.methods.series.record import SeriesRecord
+from nllfit.methods.series.settings import Settings, whole_number
+from nllfit.progress import progress_bar
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PATHS = 500
+
+
+def fit_series(
+    history: Any,
+    target: str = "y",
+    series: str | None = "id",
+    time: str = "date",
+    horizon: int = 12,
+    family: str | Family = "negative_binomial",
+    *,
+    static: str | Sequence[str] | None = None,
+    known: str | Sequence[str] | None = None,
+    absent: Literal["zero", "missing"] | None = None,
+    season: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+) -> Forecaster:
+    """Fit one recurrent network to many series, to forecast the distribution of each.
+
+    Args:
+        history: A table or file with a row for each series and time, in any order.
+        target: The column to forecast. An empty value is missing.
+        series: The column that names each row's series, or None if there is only one.
+        time: A column of dates, pandas periods or whole numbers. The frequency is inferred.
+        horizon: How many steps to forecast.
+        family: The distribution of one step, such as `"tweedie"` or `"student_t"`.
+        static: Columns that describe a series, such as its category. `"C(store)"` reads numbers as labels.
+        known: Columns that are known in advance, such as price. A forecast needs their future values.
+        absent: What a date with no row means. Until this is given, one inside a series is an error.
+        season: The steps in a cycle, in place of those that the calendar suggests.
+        steps: The most steps of training. By default they follow the size of the history.
+        seed: For the weights, the batches and the paths.
+    """
+    settings = Settings(target, series, time, horizon, family, static, known, absent, season, steps, seed)
+    return fit_history(*read_history(history, settings), settings)
+
+
+def fit_history(panel: Panel, layout: Layout, settings: Settings) -> Forecaster:
+    from nllfit.methods.series.fitting import fit_panel  # Forecasting alone never imports JAX.
+
+    with progress_bar("Fitting"):
+        return Forecaster(fit_panel(panel, layout, settings))
+
+
+class Forecaster:
+    """A fitted forecaster. It holds no data, so it can forecast any series of the same kind, new ones too."""
+
+    def __init__(self, record: SeriesRecord) -> None:
+        self.record = record
+
+    def __repr__(self) -> str:
+        record = self.record
+        return (
+            f"<{self.family} forecaster of {record.settings.target}, {self.frequency}, {self.horizon} steps ahead, "
+            f"fitted to {record.n_rows:,} values of {record.n_series:,} series>"
+        )
+
+    @property
+    def family(self) -> Family:
+        return self.record.settings.family
+
+    @property
+    def horizon(self) -> int:
+        return self.record.settings.horizon
+
+    @property
+    def frequency(self) -> str:
+        """As inferred from the history, such as "monthly"."""
+        return str(self.record.layout.calendar)
+
+    @property
+    def history(self) -> NDArray[np.float64]:
+        """The loss on the latest window at each checkpoint of training."""
+        return np.array(self.record.history)
+
+    def forecast(
+        self,
+        history: Any,
+        future: Any = None,
+        *,
+        horizon: int | None = None,
+        absent: Literal["zero", "missing"] | None = None,
+        paths: int = PATHS,
+        seed: int | None = None,
+    ) -> Forecast:
+        """Draw paths for every series, starting after the history's last date.
+
+        Args:
+            history: The series so far. They need not be those of the fit.
+            future: The `known` columns for each series and coming date. A series that is only here is a new one.
+            horizon: By default the fit's, as `absent` and `seed` are.
+            paths: How many to draw for each series. Far quantiles need more.
+        """
+        chosen: dict[str, Any] = {"horizon": horizon, "absent": absent, "seed": seed}
+        settings = replace(self.record.settings, **{name: value for name, value in chosen.items() if value is not None})
+        paths, panel = whole_number("paths", paths), read_with_future(history, future, settings, self.record.layout)
+        with progress_bar("Forecasting"):
+            draws = draw_paths(self.record, panel, settings.horizon, paths, settings.seed)
+        return Forecast(settings, panel.before(panel.end - settings.horizon), draws)
+
+    def backtest(self, history: Any, origins: int = 3) -> pd.DataFrame:
+        """Scores of the history's last few horizons, beside those of the seasonal naive forecast.
+
+        Each is forecast by a fresh fit with these settings, to the rows before it.
+        """
+        return backtest_history(history, self.record.settings, origins)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the forecaster to a file that `load` opens. If that fails, an earlier file is left as it was."""
+        storage.save(self.record, path)
+
+
+def backtest_history(history: Any, settings: Settings, origins: int, paths: int = PATHS) -> pd.DataFrame:
+    origins = whole_number("origins", origins)
+    with progress_bar("Backtesting"):
+        return backtest(*read_history(history, settings), settings, origins, paths)
+
+
+class Forecast:
+    """Sample paths of every series over the same coming `times`."""
+
+    def __init__(self, settings: Settings, past: Panel, draws: NDArray[Any]) -> None:
+        self._settings, self._past, self._draws = settings, past, draws
+        self.series: pd.Index = past.names.rename(settings.series or "series")
+        self.times: pd.Index = past.times(past.end + np.arange(draws.shape[1])).rename(settings.time)
+
+    def __repr__(self) -> str:
+        span = f"from {written(self.times[0])} to {written(self.times[-1])}"
+        return f"<forecast of {len(self.series):,} series {span}, in {self._draws.shape[2]:,} paths>"
+
+    @property
+    def paths(self) -> NDArray[np.float64]:
+        """The draws, (paths, series, times)."""
+        return np.moveaxis(self._draws, 2, 0).astype(float)
+
+    @property
+    def steps_since_seen(self) -> pd.Series:
+        """How many steps at the end of the history each series has no value for. It may have been discontinued."""
+        return pd.Series(self._past.silences, self.series, name="steps_since_seen")
+
+    def mean(self) -> pd.Series:
+        """Indexed by (series, time)."""
+        return pd.Series(self._draws.mean(axis=2).ravel(), self._index, name="mean")
+
+    def quantiles(self, levels: ArrayLike = (0.1, 0.5, 0.9)) -> pd.DataFrame:
+        """Indexed by (series, time), with a column for each level."""
+        values = path_quantiles(self._draws, levels)
+        return pd.DataFrame(values.reshape(len(self._index), -1), self._index, np.ravel(levels).astype(float))
+
+    def total(self, first: Any = None, last: Any = None) -> Draws:
+        """The distribution of each series' sum from `first` to `last`, with both included.
+
+        Each is one of `times`, or a number of steps ahead from 1. They default to the ends of the forecast.
+        """
+        draws = self._draws[:, span_of(self.times, first, last)]
+        return Draws(self._settings.family, draws.sum(axis=1, dtype=float), self.series)
+
+    def plot(self, series: Any = None, levels: Sequence[float] = (0.5, 0.9), axes: Axes | None = None) -> Axes:
+        """A fan chart of one series, by default the first: its history, then the median and central intervals."""
+        from nllfit.report import canvas
+        from nllfit.report.fans import draw_fan
+
+        names = self.series.astype(str).tolist()
+        if series is not None and str(series) not in names:
+            raise unknown("series", series, names)
+        row = 0 if series is None else names.index(str(series))
+        past = self._past.part(np.array([row]))
+        return canvas.draw_on(axes, draw_fan, past, self._draws[row], levels, self._settings)
+
+    @property
+    def _index(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_product([self.series, self.times])
+
+
+def span_of(times: pd.Index, first: Any = None, last: Any = None) -> slice:
+    """Where a span lies among a forecast's times. Whole numbers are times if both ends can be, and otherwise steps."""
+    steps = np.arange(len(times))
+    are_times = times.dtype.kind == "i" and all(end is None or end in times for end in (first, last))
+
+    def covered(end: Any) -> NDArray[np.intp]:
+        found = steps if end is None else steps[:0]
+        if isinstance(end, Integral) and not are_times:
+            found = steps[steps + 1 == end]
+        elif end is not None:
+            with suppress(KeyError, TypeError, ValueError, pd.errors.InvalidIndexError):
+                found = np.atleast_1d(steps[times.get_loc(end)])  # Text such as "2025-03" may cover several.
+        if not len(found):
+            raise InputError(
+                f"{written(end)} is not in the forecast. Give a time from {written(times[0])} to "
+                f"{written(times[-1])}, or a number of steps ahead from 1 to {len(times)}."
+            )
+        return found
+
+    if (start := covered(first)[0]) > (stop := covered(last)[-1]):
+        raise InputError(f"The span from {written(first)} to {written(last)} runs backwards.")
+    return slice(start, stop + 1)

@@ -1,0 +1,93 @@
+"""The training data: every cell's features and scale, the windows that batches draw, and the cells held out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nllfit.families.base import Family
+from nllfit.families.maths import Array
+from nllfit.methods.network.training import STRIDE
+from nllfit.methods.series.covariates import Covariates, Given
+from nllfit.methods.series.memory import Memory
+from nllfit.methods.series.panel import Panel, runs
+from nllfit.methods.series.record import Standardiser
+from nllfit.methods.series.recurrent import WARM_UP, Window
+from nllfit.methods.series.scaling import Scaling
+
+_LENGTH = 32
+_FORGOTTEN = 0.05
+"""How often training hides a window's embedded levels, so that the network learns what to say about a new one."""
+_HELD = 400, 8000
+"""The fewest and the most cells to hold out."""
+
+
+class Batch(NamedTuple):
+    window: Window
+    y: Array
+    """Scaled."""
+    weights: Array
+    offsets: Array
+
+
+@dataclass(frozen=True)
+class Cells:
+    family: Family
+    panel: Panel
+    given: Given
+    features: Array
+    standardiser: Standardiser
+    level: Array
+    unit: Array
+
+    @staticmethod
+    def of(panel: Panel, family: Family, memory: Memory, covariates: Covariates) -> "Cells":
+        order, count = np.argsort(-panel.lengths, kind="stable"), len(panel.y)
+        features = np.empty((count, len(memory.read(memory.blank(1), 0).features)), np.float16)
+        level, unit = np.empty(count), np.empty(count)
+        for block in np.array_split(order, -(-len(order) // 4096)):
+            state = memory.blank(len(block))
+            for cells, reading in memory.follow(state, panel.y, panel.stops[block], panel.lengths[block]):
+                features[cells], level[cells], unit[cells] = reading.features.T, reading.level, reading.unit
+        standardiser = Standardiser.learn(features[~np.isnan(panel.y)])
+        return Cells(family, panel, covariates.encode(panel), features, standardiser, level, unit)
+
+    def scaling(self, cells: Array) -> Scaling:
+        return Scaling(self.family, self.level[cells], self.unit[cells])
+
+    def window(self, cells: Array) -> Window:
+        """Windows may run on from one series into the next, so that none is padded."""
+        owners = self.panel.owners[cells]
+        continues = cells > self.panel.stops[owners] - self.panel.lengths[owners]
+        own = self.standardiser(self.features.take(cells, axis=0))
+        return Window(own, *self.given.at(cells), continues.astype(np.float32), self.scaling(cells).gains())
+
+    def latest(self, rng: np.random.Generator, horizon: int) -> tuple[Array, Array, Array]:
+        """The cells of the latest window, which is at most the last quarter of any series.
+
+        First come windows, (steps, series), that cover a sample of them, and where in those windows they lie.
+        """
+        panel = self.panel
+        spans, stops = panel.lengths - panel.silences, panel.stops - panel.silences
+        series = np.flatnonzero(spans)
+        lengths = np.minimum(max(horizon, _HELD[0] // len(series)), -(-spans // 4))
+        series = rng.permutation(series)[: max(_HELD[1] // lengths.max(), 1)]
+        back = np.arange(lengths.max() + WARM_UP, 0, -1)[:, None]
+        cells = (stops[series] - back) % len(panel.y)
+        return cells, (back <= lengths[series]) & ~np.isnan(panel.y[cells]), runs(stops - lengths, lengths)
+
+    def batches(self, rng: np.random.Generator, weights: Array, unseen: Array, size: int) -> Iterator[Batch]:
+        """Endless batches of `size` windows. The `unseen` cells are read as the past, but never predicted."""
+        is_target = ~np.isnan(self.panel.y)
+        stand_in = int(is_target.argmax())
+        is_target[unseen] = False
+        targets = np.flatnonzero(is_target)
+        while True:
+            places = np.arange(_LENGTH)[:, None] - rng.integers(_LENGTH, size=(STRIDE, 1, size))
+            cells = (rng.choice(targets, (STRIDE, 1, size)) + places) % len(is_target)
+            window, counted = self.window(cells), is_target[cells]
+            window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > _FORGOTTEN
+            scaling = self.scaling(predicted := np.where(counted, cells, stand_in))
+            y = scaling.scaled(self.panel.y[predicted])
+            yield Batch(window, y, weights[cells] * counted, scaling.offsets())

@@ -1,0 +1,53 @@
+"""A fitted forecaster, as plain values. It is what the model file holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nllfit.families.maths import Array
+from nllfit.methods.network.head import Head
+from nllfit.methods.network.layers import Weights
+from nllfit.methods.series.calendar import Calendar
+from nllfit.methods.series.covariates import Covariates
+from nllfit.methods.series.memory import Memory
+from nllfit.methods.series.reading import Layout
+from nllfit.methods.series.settings import Settings
+
+
+@dataclass(frozen=True)
+class Standardiser:
+    """Holds each feature within the range that training met, so that a strange path cannot run away."""
+
+    low: Array
+    high: Array
+    centre: Array
+    gain: Array
+
+    @staticmethod
+    def learn(features: Array) -> "Standardiser":
+        sample = features[:: 1 + len(features) // 100_000].astype(np.float32)
+        return Standardiser(sample.min(0), sample.max(0), sample.mean(0), 1 / np.maximum(sample.std(0), 0.25))
+
+    def __call__(self, features: Array) -> Array:
+        return (features.astype(np.float32).clip(self.low, self.high) - self.centre) * self.gain
+
+
+@dataclass(frozen=True)
+class SeriesRecord:
+    settings: Settings
+    layout: Layout
+    memory: Memory
+    covariates: Covariates
+    standardiser: Standardiser
+    head: Head
+    members: list[Weights]
+    shift: Array
+    """What calibration adds to the outputs."""
+    n_series: int
+    n_rows: int
+    step: int
+    """Where early stopping kept the weights."""
+    history: list[float]
+
+
+STORED = (SeriesRecord, Settings, Layout, Calendar, Memory, Covariates, Standardiser)
