@@ -52,6 +52,7 @@ nav:
   - Guides:
       - guides/claims.md
       - guides/centiles.md
+      - guides/stock.md
   - Models:
       - families.md
       - formulas.md

@@ -27,5 +27,16 @@ def boys(rng, n=1000):
     return pd.DataFrame({"age": age, "grip": np.exp(1 + 0.17 * age + 0.2 * rng.standard_t(6, n))})
 
 
+def parts(rng, n=8, months=30):
+    sales = rng.poisson(rng.gamma(2, 0.5, (n, 1)), (n, months)).astype(float)
+    sales[0, 12:] = np.nan
+    rows = [[f"{k:08}" for k in range(1, n + 1)], pd.date_range("1998-01", periods=months, freq="MS")]
+    return pd.DataFrame({"y": sales.ravel()}, pd.MultiIndex.from_product(rows, names=["id", "date"])).reset_index()
+
+
 # By their places under NLLFIT_DATA.
-STAND_INS = {"insurance/freMTPL2freq.csv.gz": policies, "reference/data/grip.csv": boys}
+STAND_INS = {
+    "insurance/freMTPL2freq.csv.gz": policies,
+    "reference/data/grip.csv": boys,
+    "forecast/carparts.csv.gz": parts,
+}

@@ -76,7 +76,7 @@ def site(tmp_path_factory):
 def test_the_api_page_has_every_public_name(site):
     members = [
         f"{owner}.{member}"
-        for owner in ("Model", "Distribution")
+        for owner in ("Model", "Distribution", "Forecaster", "Forecast")
         for member in dir(getattr(nf, owner))
         if not member.startswith("_") and member != "map_rows"  # That one is for nllfit's own scores.
     ]
