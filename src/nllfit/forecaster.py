@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from nllfit import storage
+from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
 from nllfit.methods.series.backtest import backtest
@@ -23,7 +24,7 @@ from nllfit.methods.series.panel import Panel
 from nllfit.methods.series.paths import draw_paths
 from nllfit.methods.series.reading import Layout, read_history, read_with_future
 from nllfit.methods.series.record import SeriesRecord
-from nllfit.methods.series.settings import Settings, whole_number
+from nllfit.methods.series.settings import Settings
 from nllfit.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -125,7 +126,8 @@ class Forecaster:
         """
         chosen: dict[str, Any] = {"horizon": horizon, "absent": absent, "seed": seed}
         settings = replace(self.record.settings, **{name: value for name, value in chosen.items() if value is not None})
-        paths, panel = whole_number("paths", paths), read_with_future(history, future, settings, self.record.layout)
+        require_whole("paths", paths, 1)
+        panel = read_with_future(history, future, settings, self.record.layout)
         with progress_bar("Forecasting"):
             draws = draw_paths(self.record, panel, settings.horizon, paths, settings.seed)
         return Forecast(settings, panel.before(panel.end - settings.horizon), draws)
@@ -143,7 +145,7 @@ class Forecaster:
 
 
 def backtest_history(history: Any, settings: Settings, origins: int, paths: int = PATHS) -> pd.DataFrame:
-    origins = whole_number("origins", origins)
+    require_whole("origins", origins, 1)
     with progress_bar("Backtesting"):
         return backtest(*read_history(history, settings), settings, origins, paths)
 

@@ -87,9 +87,11 @@ def forecast(
     if save:
         forecaster.save(save)
     result = forecaster.forecast(history, coming, paths=paths, **of_forecast)
-    _write(_table(result, levels, span), out)
-    if silent := int((result.steps_since_seen > 0).sum()):
-        print(f"Note: {silent:,} series have no value at the last date. They are forecast too.", file=sys.stderr)
+    table, silences = _table(result, levels, span), result.steps_since_seen
+    if silent := int((silences > 0).sum()):
+        table = table.join(silences)
+        print(f"Note: {silent:,} series lack a value at the last date. See steps_since_seen.", file=sys.stderr)
+    _write(table, out)
 
 
 def _stated(options: dict[str, Any]) -> dict[str, Any]:

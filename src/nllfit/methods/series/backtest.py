@@ -30,7 +30,7 @@ def backtest(panel: Panel, layout: Layout, settings: Settings, origins: int, pat
     for origin in range(panel.end - origins * horizon, panel.end, horizon):
         part = panel.part(np.flatnonzero(panel.lengths > panel.end - origin), origin + horizon)
         past, actual = part.before(origin), part.last(horizon)
-        season = min([settings.season] if settings.season else panel.calendar.seasons or [1])
+        season = min(settings.seasons(panel.calendar), default=1)
         naive, scale = seasonal_naive(past, season, horizon)
         quantiles = path_quantiles(forecast_from(part, layout, settings, paths), LEVELS)
         actual[np.isnan(naive)] = np.nan  # Both are scored on the same values.

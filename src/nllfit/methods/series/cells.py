@@ -15,6 +15,7 @@ from nllfit.methods.series.panel import Panel, runs
 from nllfit.methods.series.record import Standardiser
 from nllfit.methods.series.recurrent import WARM_UP, Window
 from nllfit.methods.series.scaling import Scaling
+from nllfit.methods.series.settings import Settings
 
 _LENGTH = 32
 _FORGOTTEN = 0.05
@@ -27,14 +28,28 @@ class Batch(NamedTuple):
     window: Window
     y: Array
     """Scaled."""
-    weights: Array
+    counted: Array
+    """1 where y is to be predicted, and otherwise 0."""
     offsets: Array
+
+
+class Latest(NamedTuple):
+    """The latest window of the series, which is at most the last quarter of any."""
+
+    cells: Array
+    judged: Array
+    """Those that have values, in a sample of the series."""
+    window: Window
+    is_judged: Array
+    """Where they lie in `window`, which begins earlier to warm the network up."""
 
 
 @dataclass(frozen=True)
 class Cells:
     family: Family
     panel: Panel
+    memory: Memory
+    covariates: Covariates
     given: Given
     features: Array
     standardiser: Standardiser
@@ -42,16 +57,21 @@ class Cells:
     unit: Array
 
     @staticmethod
-    def of(panel: Panel, family: Family, memory: Memory, covariates: Covariates) -> "Cells":
+    def of(panel: Panel, settings: Settings) -> "Cells":
+        family, seasons = settings.family, settings.seasons(panel.calendar)
+        covariates = Covariates.learn(panel, settings)
+        given = covariates.encode(panel)
+        y = panel.y / given.lifts
+        memory = Memory.learn(y, [season for season in seasons if season < covariates.span], family.support)
         order, count = np.argsort(-panel.lengths, kind="stable"), len(panel.y)
         features = np.empty((count, len(memory.read(memory.blank(1), 0).features)), np.float16)
         level, unit = np.empty(count), np.empty(count)
         for block in np.array_split(order, -(-len(order) // 4096)):
             state = memory.blank(len(block))
-            for cells, reading in memory.follow(state, panel.y, panel.stops[block], panel.lengths[block]):
+            for cells, reading in memory.follow(state, y, panel.stops[block], panel.lengths[block]):
                 features[cells], level[cells], unit[cells] = reading.features.T, reading.level, reading.unit
         standardiser = Standardiser.learn(features[~np.isnan(panel.y)])
-        return Cells(family, panel, covariates.encode(panel), features, standardiser, level, unit)
+        return Cells(family, panel, memory, covariates, given, features, standardiser, level * given.lifts, unit)
 
     def scaling(self, cells: Array) -> Scaling:
         return Scaling(self.family, self.level[cells], self.unit[cells])
@@ -63,11 +83,7 @@ class Cells:
         own = self.standardiser(self.features.take(cells, axis=0))
         return Window(own, *self.given.at(cells), continues.astype(np.float32), self.scaling(cells).gains())
 
-    def latest(self, rng: np.random.Generator, horizon: int) -> tuple[Array, Array, Array]:
-        """The cells of the latest window, which is at most the last quarter of any series.
-
-        First come windows, (steps, series), that cover a sample of them, and where in those windows they lie.
-        """
+    def latest(self, rng: np.random.Generator, horizon: int) -> Latest:
         panel = self.panel
         spans, stops = panel.lengths - panel.silences, panel.stops - panel.silences
         series = np.flatnonzero(spans)
@@ -75,9 +91,10 @@ class Cells:
         series = rng.permutation(series)[: max(_HELD[1] // lengths.max(), 1)]
         back = np.arange(lengths.max() + WARM_UP, 0, -1)[:, None]
         cells = (stops[series] - back) % len(panel.y)
-        return cells, (back <= lengths[series]) & ~np.isnan(panel.y[cells]), runs(stops - lengths, lengths)
+        is_judged = (back <= lengths[series]) & ~np.isnan(panel.y[cells])
+        return Latest(runs(stops - lengths, lengths), cells[is_judged], self.window(cells), is_judged)
 
-    def batches(self, rng: np.random.Generator, weights: Array, unseen: Array, size: int) -> Iterator[Batch]:
+    def batches(self, rng: np.random.Generator, unseen: Array, size: int) -> Iterator[Batch]:
         """Endless batches of `size` windows. The `unseen` cells are read as the past, but never predicted."""
         is_target = ~np.isnan(self.panel.y)
         stand_in = int(is_target.argmax())
@@ -90,4 +107,4 @@ class Cells:
             window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > _FORGOTTEN
             scaling = self.scaling(predicted := np.where(counted, cells, stand_in))
             y = scaling.scaled(self.panel.y[predicted])
-            yield Batch(window, y, weights[cells] * counted, scaling.offsets())
+            yield Batch(window, y, counted.astype(float), scaling.offsets())

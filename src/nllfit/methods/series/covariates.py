@@ -11,6 +11,7 @@ from nllfit.formula.frame import Frame, Variable
 from nllfit.methods.network.inputs import Encoder, Features, learn_encoder
 from nllfit.methods.series.calendar import waves
 from nllfit.methods.series.panel import Panel
+from nllfit.methods.series.settings import Settings
 from nllfit.tables.table import Table
 
 _RATES = (1 / 3, 1 / 12)
@@ -25,17 +26,15 @@ class Given:
     static: Features
     known: Features
     changes: Array
-
-    @property
-    def passing(self) -> int:
-        """How many of the numbers, from the first, average out to 0 in any series."""
-        return self.dates.shape[1] + self.changes.shape[1]
+    """A series' level already reflects its usual price, so what moves it is the change from that."""
+    lifts: Array
+    """Roughly how far the known columns multiply each cell's value. Its series' level is followed without them."""
 
     def at(self, cells: Array) -> tuple[Array, Array]:
         """The numbers of these cells, and their rows in the table of embeddings."""
         owners, dates = self.panel.owners[cells], self.dates[self.panel.steps(cells) - self.panel.end]
         lasting = self.static.direct[owners], self.known.direct[cells], np.ones((*cells.shape, 1), np.float32)
-        numbers = np.concatenate([dates, self.changes[cells], *lasting], axis=-1)
+        numbers = np.concatenate([self.changes[cells], dates, *lasting], axis=-1)
         return numbers, np.concatenate([self.static.codes[owners], self.known.codes[cells]], axis=-1)
 
 
@@ -47,22 +46,27 @@ class Covariates:
     """Half the least value of each column that was always positive. Such a column is read as a log, as a price is."""
     change_units: Array
     """The usual distance of each known feature from its recent average in the same series."""
+    slopes: Array
+    """Of the log of the lift on the known features, over all the series."""
     span: int
     """The steps of history that the fit had."""
     season: int | None
     """A cycle that the calendar does not show."""
 
     @staticmethod
-    def learn(panel: Panel, season: int | None) -> "Covariates":
+    def learn(panel: Panel, settings: Settings) -> "Covariates":
         columns = {v: values for v, values in (panel.static | panel.known).items() if v.kind == "numbers"}
         least = {str(variable): np.fmin.reduce(values, initial=np.inf) for variable, values in columns.items()}
         floors = {name: float(value) / 2 for name, value in least.items() if 0 < value < np.inf}
         frames = _frame(panel.static, len(panel), floors), _frame(panel.known, len(panel.y), floors)
         static, known = (_direct_only(learn_encoder(list(frame.values), [frame], plain=False)) for frame in frames)
-        units = np.sqrt((_changes(known.encode(frames[1])[0].direct, panel) ** 2).mean(axis=0))
-        return Covariates(
-            static, known, floors, np.where(units > 1e-4, units, np.inf), int(panel.lengths.max()), season
-        )
+        changes = _changes(known.encode(frames[1])[0].direct, panel)
+        units, slopes = np.sqrt((changes**2).mean(axis=0)), np.zeros(known.direct_width)
+        if len(slopes) and (settings.family.support.lower, settings.family.support.upper) == (0, np.inf):
+            slopes = _slopes(changes[:, : len(slopes)], panel)
+        season = None if settings.season in panel.calendar.seasons else settings.season
+        units, span = np.where(units > 1e-4, units, np.inf), int(panel.lengths.max())
+        return Covariates(static, known, floors, units, slopes, span, season)
 
     @property
     def embedding_rows(self) -> int:
@@ -75,10 +79,11 @@ class Covariates:
             dates.append(waves(steps % self.season / self.season, min(self.season // 2, 6)))
         static = self.static.encode(_frame(panel.static, len(panel), self.floors))[0]
         known = self.known.encode(_frame(panel.known, len(panel.y), self.floors))[0]
-        # A series' level already reflects its usual price, so what moves it is the change from that.
         changes = (_changes(known.direct, panel) / self.change_units).clip(-10, 10)
+        logs = known.direct @ self.slopes
+        lifts = np.exp((logs - logs[(panel.stops - panel.lengths)[panel.owners]]).clip(-4, 4))
         known = known._replace(codes=known.codes + np.int32(self.static.embedding_rows))
-        return Given(panel, np.hstack(dates, dtype=np.float32), static, known, changes.astype(np.float32))
+        return Given(panel, np.hstack(dates, dtype=np.float32), static, known, changes.astype(np.float32), lifts)
 
 
 def _frame(columns: dict[Variable, Any], rows: int, floors: dict[str, float]) -> Frame:
@@ -88,6 +93,17 @@ def _frame(columns: dict[Variable, Any], rows: int, floors: dict[str, float]) ->
 
 def _direct_only(encoder: Encoder) -> Encoder:
     return replace(encoder, ranked_width=0, whitening=encoder.whitening[:, :0])
+
+
+def _slopes(changes: Array, panel: Panel) -> Array:
+    """Ridge regression of the changes in log y on the changes in the known features."""
+    means = pd.Series(panel.y).groupby(panel.owners).transform("mean").to_numpy()
+    response = _changes(np.log(panel.y / means + 0.05)[:, None], panel)[:, 0]
+    inputs, response = changes[is_seen := np.isfinite(response + panel.y)].astype(float), response[is_seen]
+    return np.linalg.solve(
+        inputs.T @ inputs + np.eye(inputs.shape[1]) * (response @ response / (1 + len(response)) + 1e-9),
+        inputs.T @ response,
+    )
 
 
 def _changes(values: Array, panel: Panel) -> Array:

@@ -14,20 +14,18 @@ from nllfit.methods.network.layers import Weights
 from nllfit.methods.network.loss import Targets, likelihood_loss
 from nllfit.methods.network.training import Schedule, train
 from nllfit.methods.series.cells import Batch, Cells
-from nllfit.methods.series.covariates import Covariates
-from nllfit.methods.series.memory import Memory
 from nllfit.methods.series.panel import Panel
 from nllfit.methods.series.reading import Layout
 from nllfit.methods.series.record import SeriesRecord
 from nllfit.methods.series.recurrent import accumulate, forward, initial_weights
 from nllfit.methods.series.settings import Settings
-from nllfit.parallel import map_threads, one_blas_thread
+from nllfit.parallel import one_blas_thread
 
 _FEWEST_VALUES = 8
-_MEMBERS, _JUDGED = 4, 1
-_CAUTION, _DRIFT_RATE, _SIGNED_STEADINESS = 20, 0.12, 5
-_LEARNING_RATE, _WEIGHT_DECAY = 0.01, 0.05
-_POWER = 0.5
+_MEMBERS = 4
+_LEARNING_RATE, _WEIGHT_DECAY = 0.005, 0.05
+_CAUTION = 60
+"""The weight of the penalty on drift, times the steps of history."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class SeriesLoss:
     def __call__(self, weights: Weights, batch: Batch, constants: tuple[Head, Array]) -> Array:
         (head, caution), window, rows = constants, batch.window, batch.y.size
         outputs, gains = forward(weights, window), window.gains.reshape(rows, -1)
-        targets = Targets([(batch.weights.ravel(), (batch.y.ravel(),))], {}, batch.offsets.reshape(rows, -1))
+        targets = Targets([(batch.counted.ravel(), (batch.y.ravel(),))], {}, batch.offsets.reshape(rows, -1))
         # The likelihood takes the outputs before their gains, so that its slopes are of order 1 in every series.
         head = replace(head, unit=head.unit * gains, walls=head.walls[:, None] / gains)
         values = outputs.values.reshape(rows, -1) / gains
@@ -45,67 +43,48 @@ class SeriesLoss:
 
         # A lasting bias costs little at one step, but paths feed on it and drift. In a short history of steady series
         # it is mostly the memory of a few shocks that they all shared, so there it is penalised.
-        drift = accumulate(0.0, (1 - _DRIFT_RATE) * window.continues, _DRIFT_RATE * outputs.bend[..., 0])
-        steadiness = _SIGNED_STEADINESS if self.family.support.lower < 0 else 1 / window.gains[..., 0] - 1
-        return nll + (caution * (steadiness * drift) ** 2 * batch.weights).mean() / 2
+        drift = accumulate(0.0, 0.88 * window.continues, 0.12 * outputs.bend[..., 0])
+        steadiness = 5 if self.family.support.lower < 0 else 1 / window.gains[..., 0] - 1
+        return nll + caution * ((steadiness * drift) ** 2 * batch.counted).mean() / 2
 
 
 def fit_panel(panel: Panel, layout: Layout, settings: Settings) -> SeriesRecord:
-    seen, family = np.flatnonzero(~np.isnan(panel.y)), settings.family
-    if len(seen) < _FEWEST_VALUES or (panel.lengths - panel.silences).max() < 3:
+    seen = np.flatnonzero(~np.isnan(panel.y))
+    if len(seen) < _FEWEST_VALUES or np.bincount(panel.owners[seen]).max() < 3:
         raise InputError(
-            f"A forecaster needs {_FEWEST_VALUES} values or more to learn from, and a series of 3 steps. "
-            f"There are {len(seen):,} values, in {len(panel):,} series."
+            f"A forecaster needs {_FEWEST_VALUES} values or more to learn from, with 3 of them in one series. "
+            f"There are {len(seen):,} values of {settings.target!r}, in {len(panel):,} series."
         )
     with np.errstate(all="ignore"), one_blas_thread():
-        rng = np.random.default_rng(settings.seed)
-        seasons = [settings.season] if settings.season else panel.calendar.seasons
-        memory = Memory.learn(panel.y, [s for s in seasons if 1 < s < panel.lengths.max()], family.support)
-        covariates = Covariates.learn(panel, None if settings.season in panel.calendar.seasons else settings.season)
-        cells = Cells.of(panel, family, memory, covariates)
-        weights = _weights(cells, seen)
+        rng, cells = np.random.default_rng(settings.seed), Cells.of(panel, settings)
+        head, latest = _head(cells, rng.choice(seen, 4000)), cells.latest(rng, settings.horizon)
+        scaling, count = cells.scaling(latest.judged), len(latest.judged)
+        observed = Observed(scaling.scaled(panel.y[latest.judged]), np.ones(count))
+        calibration = Calibration(settings.family, head, observed, scaling.offsets())
 
-        windows, is_held, latest = cells.latest(rng, settings.horizon)
-        inputs, scaling = cells.window(windows), cells.scaling(every := windows[is_held])
-        observed = Observed(scaling.scaled(panel.y[every]), weights[every])
-        head = _head(cells, rng.choice(seen, 4000))
-        calibration = Calibration(family, head, observed, scaling.offsets())
-
-        def out_of_fold(members: list[Weights]) -> Array:
-            outputs = np.stack(
-                map_threads(lambda member: forward(member, inputs).values[is_held], members[:_JUDGED]), 1
-            )
+        def held_out(members: list[Weights]) -> Array:
+            outputs = forward(members[0], latest.window).values[latest.is_judged][:, None]
             if np.isnan(outputs).any():
                 raise ConvergenceError("The network's weights overflowed. Check the data for absurd values.")
             return outputs
 
-        steps = settings.steps or round(np.interp(np.log10(len(seen)), [2, 5, 6.5], [3, 10, 20])) * 100
-        bias = calibration.best(np.zeros((len(every), 1, len(head.unit))))[0]
-        calibration.latest, members, batches = None, [], []
-        for member, stream in enumerate(rng.spawn(_MEMBERS)):
-            members.append(
-                initial_weights(stream, inputs, (memory.changes, cells.given.passing), covariates.embedding_rows, bias)
-            )
-            unseen = latest if member < _JUDGED else latest[:0]
-            batches.append(cells.batches(stream, weights, unseen, 32 if len(seen) > 3000 else 8))
+        bias, streams = replace(calibration).best(np.zeros((count, 1, len(head.unit))))[0], rng.spawn(_MEMBERS)
+        linear = cells.memory.changes, cells.given.changes.shape[1]
+        members = [initial_weights(s, latest.window, linear, cells.covariates.embedding_rows, bias) for s in streams]
+        # Only the first member is kept from the latest window, so the newest data both judges the fit and informs it.
+        unseen, size = [latest.cells, *[latest.cells[:0]] * (_MEMBERS - 1)], 32 if len(seen) > 3000 else 8
+        steps = settings.steps or round(np.interp(np.log10(len(seen)), [2, 5, 6.5], [3, 8, 20])) * 100
         trained = train(
-            SeriesLoss(family),
+            SeriesLoss(settings.family),
             members,
-            batches,
-            (head, np.float32(_CAUTION / covariates.span)),
+            [cells.batches(stream, hidden, size) for stream, hidden in zip(streams, unseen, strict=True)],
+            (head, np.float32(_CAUTION / cells.covariates.span)),
             Schedule(steps, _LEARNING_RATE, _WEIGHT_DECAY),
-            lambda members: calibration.best(out_of_fold(members), rounds=1)[1],
+            lambda members: calibration.best(held_out(members), rounds=1)[1],
         )
-        shift = calibration.best(out_of_fold(trained.members))[0]
-    parts = settings, layout, memory, covariates, cells.standardiser, head, trained.members, shift
+        shift = calibration.best(held_out(trained.members))[0]
+    parts = settings, layout, cells.memory, cells.covariates, cells.standardiser, head, trained.members, shift
     return SeriesRecord(*parts, len(panel), len(seen), trained.step, trained.history)
-
-
-def _weights(cells: Cells, seen: Array) -> Array:
-    """Large series count for more, as their errors do. The weight is known before the value, so it brings no bias."""
-    size = (cells.level if cells.family.support.lower == 0 else cells.unit) ** _POWER
-    size = size.clip(*np.quantile(size[seen], [0.01, 0.99]))
-    return size / size[seen].mean()
 
 
 def _head(cells: Cells, sample: Array) -> Head:

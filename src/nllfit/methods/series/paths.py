@@ -66,7 +66,7 @@ class _Start:
         given, memory = record.covariates.encode(panel), record.memory.blank(len(panel))
         states = np.zeros((len(record.members), len(panel), STATE_WIDTH), np.float32)
         stops, lengths = panel.stops - steps, panel.lengths - steps
-        for cells, reading in record.memory.follow(memory, panel.y, stops, lengths):
+        for cells, reading in record.memory.follow(memory, panel.y / given.lifts, stops, lengths):
             if cells[0] >= stops[0] - WARM_UP:
                 window = _window(record, given, cells, reading)
                 for weights, state in zip(record.members, states[:, : len(cells), None], strict=True):
@@ -90,7 +90,8 @@ class _Start:
         state, firsts = self.states[member, series, None], self.given.panel.stops[series] - self.steps
         for step in range(self.steps):
             reading = record.memory.read(memory, step)
-            scaling = Scaling(family, reading.level, reading.unit)
+            lifts = np.repeat(self.given.lifts[firsts + step], count)
+            scaling = Scaling(family, reading.level * lifts, reading.unit)
             if step == 0:
                 low, high = _bounds(scaling, record.memory.usual_level)
             window = _window(record, self.given, firsts + step, reading)
@@ -98,7 +99,7 @@ class _Start:
             outputs = outputs.reshape(len(reading.level), -1) + record.shift
             params = natural(family.linked(record.head.raw(outputs, scaling.offsets())))
             yield (draws := scaling.restored(family.sample(rng, **params)).clip(low, high))
-            record.memory.absorb(memory, step, draws, reading)
+            record.memory.absorb(memory, step, draws / lifts, reading)
 
 
 def _window(record: SeriesRecord, given: Given, cells: Array, reading: Reading) -> Window:

@@ -34,7 +34,8 @@ class Scaling:
 
     def offsets(self) -> Array:
         """(..., k), for the raw values."""
-        raw = self.family.parameters[0].link.forward(self.level) if self.is_offset else np.zeros_like(self.level)
+        level = np.minimum(self.level, 0.999 * self.family.support.upper)
+        raw = self.family.parameters[0].link.forward(level) if self.is_offset else np.zeros_like(level)
         return raw[..., None] * self.is_location
 
     def gains(self) -> Array:

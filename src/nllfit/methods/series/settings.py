@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
+from nllfit.methods.series.calendar import Calendar
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,16 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        tidied = {
-            "series": self.series or None,
-            "horizon": whole_number("horizon", self.horizon),
+        tidied: dict[str, Any] = {
             "family": get_family(self.family),
             "static": _names(self.static),
             "known": _names(self.known),
-            "season": None if self.season is None else whole_number("season", self.season),
-            "steps": None if self.steps is None else whole_number("steps", self.steps),
-            "seed": whole_number("seed", self.seed, least=0),
         }
+        tidied["series"] = self.series or None
+        for name, least in {"horizon": 1, "season": 1, "steps": 1, "seed": 0}.items():
+            if (number := getattr(self, name)) is not None or name in ("horizon", "seed"):
+                require_whole(name, number, least)
+                tidied[name] = int(number)
         for name, value in tidied.items():
             object.__setattr__(self, name, value)
         _check_family(self.family)
@@ -55,16 +56,14 @@ class Settings:
         keys = [self.time] if self.series is None else [self.series, self.time]
         return [*keys, self.target, *map(column_of, self.static + self.known)]
 
+    def seasons(self, calendar: Calendar) -> list[int]:
+        """A stated season of 1 means none."""
+        return calendar.seasons if self.season is None else [self.season] * (self.season > 1)
+
 
 def column_of(entry: str) -> str:
     """C(store) names the column store, and says that its numbers are only labels."""
     return entry[2:-1].strip("`") if entry.startswith("C(") and entry.endswith(")") else entry
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} is a whole number, {least} or above, not {value!r}.")
-    return int(value)
 
 
 def _check_absent(absent: Any, family: Family) -> None:
