@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import nllfit as nf
 from nllfit.formula.design import learn_design, side_variables
 from nllfit.formula.frame import read_frame
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import parse_formula
 from nllfit.tables.source import open_table
 
@@ -17,7 +18,7 @@ def design_matrix(terms, data, all_rows=None):
     table = open_table(data)
     side = parse_formula(f"y ~ {terms}").sides(["mu"], table.names, [])["mu"]
     frame = read_frame(table, side_variables(side, table))
-    design = learn_design(side, [frame])
+    design = learn_design(side, Frames.of(frame))
     return pd.DataFrame(design.build(frame, all_rows).dense(np.arange(design.width)), columns=design.labels)
 
 

@@ -17,7 +17,8 @@ PLUMBING = {"errors", "checking", "parallel", "progress", "spelling", "writing"}
 MAY_USE = {
     **dict.fromkeys(PLUMBING, ""),
     "families": "",
-    "tables": "",
+    "blocks": "",
+    "tables": "blocks",
     "optimize": "",
     "formula": "tables",
     "scores": "families",

@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import nllfit as nf
+from nllfit.methods.applying import open_data
 from nllfit.report import canvas, effects
-from nllfit.report.scoring import Cases
+from nllfit.report.verdict import Verdict
 
 NAME, LEVEL = r"<img src=x> $\frac$", "_<script>$^$"
 
@@ -170,12 +171,16 @@ def test_other_methods_are_scored_and_drawn_through_their_distributions(table, a
     assert_allclose(band_of(panel.collections[0], x), model.interval({"x": x}, 0.95, "mu"))
 
 
+def is_in_sample(model, data):
+    return Verdict.of(model.record, open_data(model.record, data, labelled=True), 0.9).is_in_sample
+
+
 def test_the_fitted_rows_are_recognised(table, model):
-    assert Cases.read(model.record, table[::-1]).is_in_sample
-    assert not Cases.read(model.record, table.assign(y=table.y + 0.01)).is_in_sample
-    assert not Cases.read(model.record, table[:100]).is_in_sample
-    assert Cases.read(nf.fit("y ~ x", table, weights=table.w).record, table).is_in_sample
-    assert not Cases.read(nf.fit("y ~ x", table[:200], weights="w").record, table[200:]).is_in_sample
+    assert is_in_sample(model, table[::-1])
+    assert not is_in_sample(model, table.assign(y=table.y + 0.01))
+    assert not is_in_sample(model, table[:100])
+    assert is_in_sample(nf.fit("y ~ x", table, weights=table.w), table)
+    assert not is_in_sample(nf.fit("y ~ x", table[:200], weights="w"), table[200:])
 
 
 @pytest.mark.parametrize(

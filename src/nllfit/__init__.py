@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from nllfit.selection import cross_validate as cross_validate
     from nllfit.selection import split as split
     from nllfit.selection.nested import likelihood_ratio_test as likelihood_ratio_test
-    from nllfit.tables.files import File as File
+    from nllfit.tables.options import File as File
 
 # Each name is imported when first used, so that `nllfit --help` does not wait for pandas and JAX.
 _HOMES = {
@@ -62,7 +62,7 @@ _HOMES = {
     "cross_validate": "selection",
     "split": "selection",
     "likelihood_ratio_test": "selection.nested",
-    "File": "tables.files",
+    "File": "tables.options",
 }
 
 __all__ = ["ConvergenceError", "FitWarning", "InputError", *_HOMES]

@@ -20,7 +20,9 @@ def fit_model(
     require_whole("The seed", seed, 0)
     chosen, parsed = get_method(method), parse_formula(formula)
     with progress_bar("Fitting"):
-        problem = Problem(parsed, data, get_family(family), weights, seed, [*chosen.columns, *filter(None, [group])])
+        reserved = [*chosen.columns, *filter(None, [group])]
+        in_memory_for = None if chosen.works_in_blocks else f"The {chosen.name} method, unlike additive and network,"
+        problem = Problem(parsed, data, get_family(family), weights, seed, reserved, in_memory_for)
         found = chosen.fit(problem)
     return Model(
         Record(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from nllfit import storage
+from nllfit.errors import FitWarning
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.methods import applying
@@ -31,10 +34,12 @@ class Model:
 
     @property
     def formula(self) -> str:
+        """The formula that was fitted."""
         return self.record.formula
 
     @property
     def family(self) -> Family:
+        """The family that was fitted, or that "auto" chose."""
         return self.record.family
 
     @property
@@ -69,10 +74,12 @@ class Model:
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, -2 loglik + 2 edf."""
         return criteria(self.record)["aic"]
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion, -2 loglik + edf × log of the total weight."""
         return criteria(self.record)["bic"]
 
     @property
@@ -106,6 +113,7 @@ class Model:
         return np.array(self.record.fit.history)
 
     def summary(self) -> Text:
+        """The facts of the fit and its estimates, as text."""
         return summarise(self.record)
 
     def _repr_html_(self) -> str:
@@ -117,17 +125,47 @@ class Model:
         """One distribution for each row, in order. With `uncertainty`, it averages over doubt about the estimates."""
         return applying.predict(self.record, data, uncertainty)
 
-    def interval(self, data: Any, level: float = 0.9, of: str = "y") -> pd.DataFrame:
-        """Central `lower` and `upper` bounds for y, for its "mean" or for a parameter, with all doubt included."""
-        table = applying.open_inputs(self.record, data)
-        lower, upper = applying.interval(self.record, table, level, of)
-        return pd.DataFrame({"lower": lower, "upper": upper}, index=table.index)
+    def interval(self, data: Any, level: float = 0.9, of: str | float = "y") -> pd.DataFrame:
+        """Central `lower` and `upper` bounds, with all doubt included.
+
+        They are for y, or with `of`, for its "mean", its "median", a quantile such as 0.03, or a parameter.
+        """
+        return applying.interval_table(self.record, data, level, of)
+
+    def predictions(
+        self, data: Any, *, level: float = 0.9, quantiles: Sequence[float] = (), zscores: bool = False
+    ) -> Any:
+        """A table of each row's mean, interval, quantiles and parameters. For a Dask DataFrame, it is one too.
+
+        With `zscores`, it also has the `zscore` and `cdf` of the row's own response.
+        """
+        from nllfit.report.predictions import Predictions
+
+        return Predictions(self.record, level, quantiles, zscores).table(data)
+
+    def write_predictions(
+        self,
+        data: Any,
+        path: str | os.PathLike[str],
+        *,
+        level: float = 0.9,
+        quantiles: Sequence[float] = (),
+        zscores: bool = False,
+    ) -> None:
+        """Write the data's columns, then those of `predictions`, in bounded memory, as CSV, Parquet or JSON lines."""
+        from nllfit.report.predictions import Predictions
+
+        Predictions(self.record, level, quantiles, zscores).write(data, path)
 
     def score(self, data: Any, *, weights: str | ArrayLike | None = None, level: float = 0.9) -> pd.DataFrame:
         """How well the model predicts these rows: each score's mean, with the standard error of that mean."""
-        from nllfit.report.scoring import score_table
+        from nllfit.report.scoring import left_out
+        from nllfit.report.verdict import Verdict
 
-        return score_table(self.record, data, weights=weights, level=level)
+        verdict = Verdict.of(self.record, applying.open_data(self.record, data, True, weights), level)
+        if sentence := left_out(verdict.tally):
+            warnings.warn(sentence, FitWarning, stacklevel=2)
+        return verdict.scores
 
     def residuals(self, data: Any, seed: int = 0) -> NDArray[np.float64]:
         """Quantile residuals, which are standard normal if the model is right. Counts and censored rows use `seed`."""
@@ -171,8 +209,10 @@ class Model:
     ) -> None:
         """Write one self-contained HTML page: the model, its scores on these rows, and its figures."""
         from nllfit.report.page import write_page
+        from nllfit.report.verdict import Verdict
 
-        write_page(self.record, data, path, weights, level)
+        opened = applying.open_data(self.record, data, True, weights)
+        write_page(Verdict.of(self.record, opened, level), opened, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `load` opens. If that fails, an earlier file is left as it was."""

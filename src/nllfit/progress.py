@@ -14,8 +14,10 @@ class _Bar:
     def __init__(self, title: str, stack: ExitStack) -> None:
         self.title, self.stack, self.began = title, stack, time.monotonic()
         self.display: Any = None
+        self.message = "reading"
 
-    def show(self, message: str, done: float, total: float | None) -> None:
+    def show(self, message: str | None, done: float, total: float | None) -> None:
+        self.message = message or self.message
         if self.display is None and time.monotonic() - self.began > _PATIENCE:
             from rich import progress
             from rich.console import Console
@@ -26,7 +28,7 @@ class _Bar:
             self.display = self.stack.enter_context(bar)
             self.display.add_task(self.title, total=None)
         if self.display is not None:
-            self.display.update(0, description=f"{self.title}: {message}", completed=done, total=total)
+            self.display.update(0, description=f"{self.title}: {self.message}", completed=done, total=total)
 
 
 _current: ContextVar[_Bar | None] = ContextVar("progress", default=None)
@@ -43,7 +45,7 @@ def progress_bar(title: str) -> Iterator[None]:
         yield
 
 
-def report(message: str, done: float = 0, total: float | None = None) -> None:
-    """Say how the work is going. Call it from the thread that opened the bar."""
+def report(message: str | None, done: float = 0, total: float | None = None) -> None:
+    """Say how the work is going. With no message, the last one stays. Call it from the thread that opened the bar."""
     if bar := _current.get():
         bar.show(message, done, total)

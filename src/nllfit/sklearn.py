@@ -22,9 +22,10 @@ from nllfit.families import get_family
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.families.support import BINARY
+from nllfit.formula.frames import Tally
 from nllfit.formula.parser import parse_formula
 from nllfit.methods.base import Method
-from nllfit.report.scoring import Cases
+from nllfit.report.scoring import Cases, left_out
 from nllfit.scores.likelihood import nll
 from nllfit.scores.rules import is_plain
 from nllfit.selection.auto import is_auto
@@ -202,8 +203,8 @@ def crps_scorer(estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike |
 def _cases(estimator: Any, X: Any, y: ArrayLike, weights: ArrayLike | None) -> Cases:
     final, inputs = _unwrap(estimator, X)
     cases = Cases.read(final.model_.record, final._labelled(inputs, _target(y)), weights)
-    if cases.left_out:  # Models that skip different rows could not be compared.
-        raise InputError(f"{cases.left_out} Impute or remove them first.")
+    if sentence := left_out(Tally.of(cases.source)):  # Models that skip different rows could not be compared.
+        raise InputError(f"{sentence} Impute or remove them first.")
     return cases
 
 

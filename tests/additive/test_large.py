@@ -11,8 +11,7 @@ from scipy import sparse
 import nllfit as nf
 from nllfit.families import likelihood
 from nllfit.formula import matrix
-from nllfit.methods.additive import layout, solver
-from nllfit.tables.source import Source, open_table
+from nllfit.methods.additive import layout, subsample
 
 ROWS = 60_000
 
@@ -75,16 +74,8 @@ def test_the_fast_paths_agree_with_one_dense_matrix(large, monkeypatch, formula,
     fast = nf.fit(formula, large, **options)
     monkeypatch.setattr(matrix, "_SMALL", np.inf)
     monkeypatch.setattr(layout, "_WORTH_ELIMINATING", np.inf)
-    monkeypatch.setattr(solver, "subsample", lambda *arguments: None)
+    monkeypatch.setattr(subsample, "sample_size", lambda layout: np.inf)
     assert_same_fit(fast, nf.fit(formula, large, **options), large.iloc[::997])
-
-
-def test_what_is_learned_merges_across_uneven_tables(large):
-    formula = "y ~ poly(x, 2) + g + s(u); sigma ~ scale(u)"
-    parts = [
-        open_table(large.iloc[first:last]) for first, last in [(0, 100), (100, 100), (100, 41_000), (41_000, ROWS)]
-    ]
-    assert_same_fit(nf.fit(formula, Source(parts)), nf.fit(formula, large), large.iloc[::997])
 
 
 def test_aliased_factors_and_a_far_origin(large):

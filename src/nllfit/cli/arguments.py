@@ -9,9 +9,12 @@ import typer
 
 from nllfit.errors import InputError
 
-Data = Annotated[str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")]
+Data = Annotated[
+    str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a folder of them, or - for standard input.")
+]
 SavedModel = Annotated[Path, typer.Argument(help="A file that 'nllfit fit --out' wrote.")]
 Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="A column of frequencies.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="For whatever is drawn at random.")]
 
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx file.")]
@@ -19,6 +22,8 @@ DecimalMark = Annotated[str | None, typer.Option(metavar="MARK", help="The file'
 DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 03/04/2024.")]
 Missing = Annotated[list[str] | None, typer.Option(metavar="WORD", help="A word for a missing value. Repeatable.")]
 KeepCase = Annotated[bool, typer.Option("--keep-case", help="Levels such as Aa and AA are meant to differ.")]
+Stream = Annotated[bool | None, typer.Option(help="Read a few rows at a time.  [default: if the data are large]")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster, whose workers read the files.")]
 
 
 def as_data(
@@ -28,11 +33,32 @@ def as_data(
     day_first: bool | None = None,
     missing: list[str] | None = None,
     keep_case: bool = False,
+    stream: bool | None = None,
+    scheduler: str | None = None,
 ) -> Any:
     """What to pass as `data` for these arguments. It can be read more than once."""
     from nllfit.tables.options import File
 
-    return File(path, sheet, decimal=decimal, day_first=day_first, missing=tuple(missing or ()), keep_case=keep_case)
+    options = {"decimal": decimal, "day_first": day_first, "missing": tuple(missing or ()), "keep_case": keep_case}
+    return File(path, sheet, stream=stream, client=scheduler and _connect(scheduler), **options)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs Dask. In a clone of nllfit, run: pip install ".[dask]"') from None
+    try:
+        return Client(address, timeout=10)  # Dask closes it when the command ends.
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+
+
+def as_levels(text: str) -> list[float]:
+    try:
+        return list(dict.fromkeys(float(part) for part in text.split(",") if part.strip()))
+    except ValueError:
+        raise InputError(f"--quantiles takes numbers such as 0.1,0.9, not {text!r}.") from None
 
 
 def check_output(out: Path | None, *inputs: str | Path | None) -> None:

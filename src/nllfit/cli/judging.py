@@ -8,20 +8,21 @@ from typing import Annotated
 import typer
 
 from nllfit.cli.arguments import (
+    AsJson,
     Data,
     DayFirst,
     DecimalMark,
     KeepCase,
     Missing,
     SavedModel,
+    Scheduler,
     Seed,
     Sheet,
+    Stream,
     Weights,
     as_data,
     check_output,
 )
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def score(
@@ -36,25 +37,27 @@ def score(
     day_first: DayFirst = None,
     missing: Missing = None,
     keep_case: KeepCase = False,
+    stream: Stream = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Print how well a saved model predicts some rows, with the standard error of each score."""
     from nllfit.api import load
+    from nllfit.methods.applying import open_data
     from nllfit.report import display
-    from nllfit.report.scoring import Cases
+    from nllfit.report.verdict import Verdict
 
     check_output(report, data, model)
-    cases = Cases.read(load(model).record, as_data(data, sheet, decimal, day_first, missing, keep_case), weights)
-    scores = cases.scores(level)
+    record, rows = load(model).record, as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler)
+    verdict = Verdict.of(record, opened := open_data(record, rows, True, weights), level)
     if report:
-        from nllfit.report.page import write_cases
+        from nllfit.report.page import write_page
 
-        write_cases(cases, scores, level, report)
+        write_page(verdict, opened, report)
     if as_json:
-        counts = {"n_rows": cases.frame.n_rows, "left_out": cases.source.incomplete}
-        result = {"scores": display.as_object(scores), "level": level, "in_sample": cases.is_in_sample, **counts}
-        print(json.dumps(result, indent=2))
+        result = {"scores": display.as_object(verdict.scores), "level": level, "in_sample": verdict.is_in_sample}
+        print(json.dumps(result | {"n_rows": verdict.tally.used, "left_out": verdict.tally.incomplete}, indent=2))
     else:
-        print(display.as_text([scores, *cases.remarks()]))
+        print(display.as_text([verdict.scores, *verdict.remarks()]))
 
 
 def compare(
@@ -75,13 +78,14 @@ def compare(
     day_first: DayFirst = None,
     missing: Missing = None,
     keep_case: KeepCase = False,
+    stream: Stream = None,
 ) -> None:
     """Rank every combination of these formulas, families and methods by cross-validation."""
     from nllfit import selection
 
     check_output(out, data)
     candidates = list(product(formulas, family or ["normal"], method or ["additive"]))
-    table = as_data(data, sheet, decimal, day_first, missing, keep_case)
+    table = as_data(data, sheet, decimal, day_first, missing, keep_case, stream)
     comparison = selection.compare(
         candidates, table, weights=weights, folds=folds, test=test, group=group, time=time, seed=seed
     )

@@ -3,27 +3,27 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 import typer
 
 from nllfit.cli.arguments import (
+    AsJson,
     Data,
     DayFirst,
     DecimalMark,
     KeepCase,
     Missing,
     SavedModel,
+    Scheduler,
     Seed,
     Sheet,
+    Stream,
     Weights,
     as_data,
+    as_levels,
     check_output,
 )
-from nllfit.errors import InputError
-
-if TYPE_CHECKING:
-    from nllfit.tables.files import FileTable
 
 
 def fit(
@@ -34,13 +34,15 @@ def fit(
     weights: Weights = None,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model here.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="PAGE", help="Write an HTML report here.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    as_json: AsJson = False,
     seed: Seed = 0,
     sheet: Sheet = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,
     missing: Missing = None,
     keep_case: KeepCase = False,
+    stream: Stream = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Fit a model and print its summary."""
     from nllfit.report.display import printable
@@ -49,7 +51,7 @@ def fit(
 
     check_output(out, data)
     check_output(report, data, out)
-    table = as_data(data, sheet, decimal, day_first, missing, keep_case)
+    table = as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler)
     model = fit_quietly(formula, table, family, method=method, weights=weights, seed=seed)
     if out:
         model.save(out)
@@ -68,29 +70,32 @@ def predict(
     data: Data,
     quantiles: Annotated[str, typer.Option(metavar="LEVELS", help="More columns, such as 0.1,0.9.")] = "",
     level: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
+    zscores: Annotated[bool, typer.Option("--zscores", help="Add the z-score and CDF of each row's response.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
     sheet: Sheet = None,
     decimal: DecimalMark = None,
     day_first: DayFirst = None,
     missing: Missing = None,
     keep_case: KeepCase = False,
+    stream: Stream = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Write the data's columns, then each row's mean, interval, parameters and quantiles."""
     from nllfit.api import load
-    from nllfit.methods.applying import open_inputs
-    from nllfit.report.predictions import prediction_columns
-    from nllfit.tables.output import write_table, writer_for
+    from nllfit.report.predictions import Predictions
 
     check_output(out, data, model)
-    writer_for(out)
-    try:
-        levels = [float(text) for text in quantiles.split(",") if text.strip()]
-    except ValueError:
-        raise InputError(f"--quantiles takes numbers such as 0.1,0.9, not {quantiles!r}.") from None
-    fitted = load(model)
-    table = open_inputs(fitted.record, as_data(data, sheet, decimal, day_first, missing, keep_case))
-    columns = prediction_columns(fitted.predict(table), fitted.predict(table, uncertainty=True), level, levels)
-    write_table(cast("FileTable", table), columns, out)
+    predictions = Predictions(load(model).record, level, as_levels(quantiles), zscores)
+    predictions.write(as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler), out)
+
+
+def summary(model: SavedModel, as_json: AsJson = False) -> None:
+    """Print a saved model's summary."""
+    from nllfit.api import load
+    from nllfit.report.summary import as_object, summarise
+
+    record = load(model).record
+    print(json.dumps(as_object(record), indent=2) if as_json else summarise(record))
 
 
 def families(markdown: Annotated[bool, typer.Option(help="As a Markdown table.")] = False) -> None:

@@ -1,6 +1,6 @@
 """A parameter's design: its terms, learned from the data once and then applied to any rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,6 +11,7 @@ import numpy as np
 from nllfit.errors import InputError, unknown
 from nllfit.formula.expressions import quote
 from nllfit.formula.frame import Frame, Variable, infer_variable
+from nllfit.formula.frames import Frames
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.parser import STANDS_ALONE, Atom, Side
 from nllfit.formula.pieces import Array
@@ -20,10 +21,8 @@ from nllfit.formula.terms import (
     Numeric,
     Polynomial,
     Product,
-    learn_levels,
     learn_polynomial,
     learn_standardised,
-    vector,
 )
 from nllfit.parallel import map_threads
 from nllfit.tables.columns import Labels, as_level
@@ -59,7 +58,7 @@ class Design:
         return [label for term in self.terms for label in term.labels]
 
     def offset(self, frame: Frame) -> Array | None:
-        return sum(vector(frame, variable) for variable in self.offsets) if self.offsets else None
+        return sum(frame.vector(variable) for variable in self.offsets) if self.offsets else None
 
     def build(self, frame: Frame, all_rows: int | None = None) -> Matrix:
         large = frame.n_rows > 50_000
@@ -85,20 +84,19 @@ def side_variables(side: Side, table: Table) -> list[Variable]:
     ]
 
 
-def learn_design(side: Side, frames: Iterable[Frame]) -> Design:
+def learn_design(side: Side, frames: Frames) -> Design:
     """Linear terms come first, so that where one repeats the straight part of a smooth, the smooth gives way."""
-    first = next(iter(frames))
     linear = [term for term in side.terms if term[0].function not in STANDS_ALONE]
     parts = {atom: _learn_part(atom, frames, side) for atom in side.atoms if atom.function not in STANDS_ALONE}
     random_groups = {term[0].inputs[0] for term in side.terms if term[0].function == "re"}
     penalised: list[Term] = []
     for atom in (atom for atom in side.atoms if atom.function in STANDS_ALONE):
-        *_, last = atom_variables(atom, first.table)
+        *_, last = atom_variables(atom, frames.header)
         if atom.function == "re":
-            penalised.append(RandomIntercept(atom.name, last, learn_levels(frames, last)))
+            penalised.append(RandomIntercept(atom.name, last, frames.levels(last)))
         elif last.kind == "labels":
             name = f"C({last.code})" if "by_factor" in atom.options else str(last)
-            group, factor = Atom(name, None, (last.code,)), Factor(name, last, learn_levels(frames, last))
+            group, factor = Atom(name, None, (last.code,)), Factor(name, last, frames.levels(last))
             penalised += learn_smooths(frames, atom, factor)
             # Each group's curve is centred, so its height needs a term, unless the formula has one already.
             if last.code not in random_groups and not any(
@@ -115,9 +113,8 @@ def learn_design(side: Side, frames: Iterable[Frame]) -> Design:
     return design
 
 
-def _learn_part(atom: Atom, frames: Iterable[Frame], side: Side) -> Part:
-    first = next(iter(frames))
-    (variable,) = atom_variables(atom, first.table)
+def _learn_part(atom: Atom, frames: Frames, side: Side) -> Part:
+    (variable,) = atom_variables(atom, frames.header)
     if atom.function == "poly":
         return learn_polynomial(
             frames, variable, atom.name, atom.options.get("degree", 1), bool(atom.options.get("raw"))
@@ -125,9 +122,9 @@ def _learn_part(atom: Atom, frames: Iterable[Frame], side: Side) -> Part:
     if atom.function in ("center", "scale"):
         return learn_standardised(frames, variable, atom.name, atom.function == "scale")
     if variable.kind == "numbers":
-        return Numeric(atom.name, variable, first[variable].shape[1] if first[variable].ndim == 2 else None)
-    levels, reference = learn_levels(frames, variable), 0
-    if atom.name in side.swept and len(levels) > max(10, sum(frame.n_rows for frame in frames) / 2):
+        return Numeric(atom.name, variable, frames.census.widths.get(variable))
+    levels, reference = frames.levels(variable), 0
+    if atom.name in side.swept and len(levels) > max(10, frames.n_rows / 2):
         raise InputError(
             f"{atom.name!r} has {len(levels):,} different values, so it looks like an identifier. "
             f"Leave it out with '. - {quote(atom.name)}'."

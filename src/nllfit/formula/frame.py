@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nllfit.blocks import lots
 from nllfit.errors import InputError
 from nllfit.formula.expressions import column_name, columns_of, evaluate
 from nllfit.parallel import map_threads
@@ -50,6 +51,8 @@ class Frame:
     """How many values each column lacked."""
     incomplete: int = 0
     frequencies: NDArray[np.float64] | None = None
+    first: int = 0
+    """The rows that earlier blocks kept."""
 
     def __getitem__(self, variable: Variable) -> Any:
         return self.values[variable]
@@ -61,6 +64,20 @@ class Frame:
     @property
     def weights(self) -> NDArray[np.float64]:
         return np.broadcast_to(1.0, self.n_rows) if self.frequencies is None else self.frequencies
+
+    def vector(self, variable: Variable) -> NDArray[np.float64]:
+        if self[variable].ndim != 1:
+            raise InputError(f"{str(variable)!r} is a matrix, and a single column is needed here.")
+        return self[variable]
+
+    def take(self, rows: NDArray[np.intp]) -> "Frame":
+        values = {variable: column[rows] for variable, column in self.values.items()}
+        weights = None if self.frequencies is None else self.frequencies[rows]
+        return Frame(self.table, values, rows if self.kept is None else self.kept[rows], frequencies=weights)
+
+    def some(self, share: float) -> "Frame":
+        """An evenly spread share of the rows."""
+        return self if share >= 1 else self.take(np.flatnonzero(lots(self.first, self.n_rows) < share))
 
     def place(self, row: int) -> str:
         return self.table.place(row if self.kept is None else int(self.kept[row]))

@@ -57,6 +57,10 @@ class Side:
     def atoms(self) -> list[Atom]:
         return list(dict.fromkeys(atom for term in self.terms for atom in term))
 
+    @property
+    def columns(self) -> list[str]:
+        return [*(name for atom in self.atoms for name in atom.columns), *_offset_columns([self])]
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -74,8 +78,7 @@ class Formula:
     def columns(self) -> list[str]:
         """The columns that the formula names. A `.` may bring in more."""
         sides = [_side(right, ()) for right in self.rights.values()]
-        named = [name for side in sides for atom in side.atoms for name in atom.columns]
-        return list(dict.fromkeys([*self.response.columns, *named, *_offset_columns(sides)]))
+        return list(dict.fromkeys([*self.response.columns, *(name for side in sides for name in side.columns)]))
 
     def sides(self, parameters: Sequence[str], available: Sequence[str], reserved: Collection[str]) -> dict[str, Side]:
         """The sides by parameter. `.` stands for the available columns that are not reserved or otherwise used."""
@@ -89,8 +92,7 @@ class Formula:
             name or parameters[0]: _side(right, others if _has_dot(right) else ())
             for name, right in self.rights.items()
         }
-        inputs = {name for side in sides.values() for atom in side.atoms for name in atom.columns}
-        if leaked := self.response.leaked_by(inputs | set(_offset_columns(list(sides.values())))):
+        if leaked := self.response.leaked_by({name for side in sides.values() for name in side.columns}):
             raise InputError(
                 f"{leaked!r} is the response, so it cannot also be an input. Remove it from the right side."
             )

@@ -1,6 +1,5 @@
 """Penalised terms: smooth curves and surfaces, and random intercepts."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -9,10 +8,11 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Atom
 from nllfit.formula.pieces import Array, Coded, Sparse, csr
-from nllfit.formula.splines import Spline, distinct_values, make_spline, place_knots
-from nllfit.formula.terms import Factor, vector
+from nllfit.formula.splines import Spline, make_spline, place_knots
+from nllfit.formula.terms import Factor
 from nllfit.tables.columns import Level
 
 DEFAULT_SIZES = {1: 20, 2: 8, 3: 5}
@@ -54,12 +54,12 @@ class Smooth:
     def multiplier(self, frame: Frame) -> Array | None:
         if isinstance(self.by, Factor):
             return (self.by.codes(frame) == self.level).astype(float)
-        return None if self.by is None else vector(frame, self.by)
+        return None if self.by is None else frame.vector(self.by)
 
     def build(self, frame: Frame) -> Sparse:
-        rows, powers = self.splines[0].locate(vector(frame, self.inputs[0]))
+        rows, powers = self.splines[0].locate(frame.vector(self.inputs[0]))
         for variable, spline in zip(self.inputs[1:], self.splines[1:], strict=True):
-            more_rows, more_powers = spline.locate(vector(frame, variable))
+            more_rows, more_powers = spline.locate(frame.vector(variable))
             shape = frame.n_rows, 4 * rows.shape[1]
             rows = (rows[:, :, None] * len(spline.table) + more_rows[:, None, :]).reshape(shape)
             powers = (powers[:, :, None] * more_powers[:, None, :]).reshape(shape)
@@ -104,7 +104,7 @@ class RandomIntercept:
         return Coded(np.where(places < 0, self.width, places).take(labels.codes), self.width)
 
 
-def learn_smooths(frames: Iterable[Frame], atom: Atom, by: Variable | Factor | None) -> list[Smooth]:
+def learn_smooths(frames: Frames, atom: Atom, by: Variable | Factor | None) -> list[Smooth]:
     """The smooth that `s` or `te` asks for, or one for each level of its factor."""
     inputs = tuple(map(Variable, atom.inputs))
     sizes = _for_each_input(atom, "k", DEFAULT_SIZES[len(inputs)])
@@ -120,15 +120,25 @@ def learn_smooths(frames: Iterable[Frame], atom: Atom, by: Variable | Factor | N
         return [Smooth(atom.name, inputs, splines, by)]
     names = [f"{atom.name}[{level}]" for level in by.levels] if by else [atom.name]
     smooths = [Smooth(name, inputs, splines, by, level) for level, name in enumerate(names)]
-    return [_centred(frames, smooth) for smooth in smooths if by is None or _has_extent(frames, smooth)]
+    found = frames.blocks.total(lambda frame: [_survey(smooth, frame) for smooth in smooths], _merge)
+    # A group whose rows share one value of an input has a height, but no curve.
+    return [
+        replace(smooth, means=sums / sums[0])
+        for smooth, (sums, low, high) in zip(smooths, found, strict=True)
+        if by is None or (low < high).all()
+    ]
 
 
-def _has_extent(frames: Iterable[Frame], smooth: Smooth) -> bool:
-    """A group whose rows share one value of an input has a height, but no curve."""
-    taken = [(frame, smooth.multiplier(frame) != 0) for frame in frames]
-    return all(
-        np.ptp(np.concatenate([frame[variable][rows] for frame, rows in taken])) > 0 for variable in smooth.inputs
-    )
+def _survey(smooth: Smooth, frame: Frame) -> tuple[Array, Array, Array]:
+    """The sum of each function, and the least and greatest of each input, in the rows that the smooth applies to."""
+    rows = slice(None) if (multiplier := smooth.multiplier(frame)) is None else multiplier != 0
+    inputs = np.array([frame.vector(variable)[rows] for variable in smooth.inputs])
+    sums = smooth.build(frame).transposed_times(np.ascontiguousarray(frame.weights))
+    return sums, inputs.min(axis=1, initial=np.inf), inputs.max(axis=1, initial=-np.inf)
+
+
+def _merge(total: list[Any], more: list[Any]) -> list[Any]:
+    return [(a[0] + b[0], np.minimum(a[1], b[1]), np.maximum(a[2], b[2])) for a, b in zip(total, more, strict=True)]
 
 
 def _for_each_input(atom: Atom, option: str, default: Any) -> list[Any]:
@@ -139,17 +149,12 @@ def _for_each_input(atom: Atom, option: str, default: Any) -> list[Any]:
     return values
 
 
-def _learn_spline(frames: Iterable[Frame], atom: Atom, variable: Variable, size: int, period: float | None) -> Spline:
+def _learn_spline(frames: Frames, atom: Atom, variable: Variable, size: int, period: float | None) -> Spline:
     if period:
         return make_spline(np.linspace(0, period, size + 1), float(period))
-    values = distinct_values(vector(frame, variable) for frame in frames)
+    values = frames.distinct(variable)
     # Values that differ only by rounding, such as 0.3 and 0.1 + 0.2, must not become separate knots.
     values = values[np.r_[True, np.diff(values) > 1e-13 * np.abs(values[1:])]]
     if len(values) < 2:
         raise InputError(f"{str(variable)!r} is always {values[0]:g}, so {atom.name} has no curve to fit. Remove it.")
     return make_spline(place_knots(values, size))
-
-
-def _centred(frames: Iterable[Frame], smooth: Smooth) -> Smooth:
-    sums = sum(smooth.build(frame).transposed_times(np.ascontiguousarray(frame.weights)) for frame in frames)
-    return replace(smooth, means=sums / sums[0])  # type: ignore[index]

@@ -1,13 +1,12 @@
 """Cubic splines of one variable, in a basis where the roughness penalty is diagonal."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nllfit.formula.pieces import Array
 
-_KEPT_VALUES = 4096
+_SAMPLED_VALUES, _KEPT_VALUES = 2**17, 4096
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
@@ -38,20 +37,22 @@ class Spline:
         return (4 * interval).repeat(4).reshape(-1, 4) + np.arange(4, dtype=np.int32), powers
 
 
-def distinct_values(blocks: Iterable[Array]) -> Array:
-    """The distinct values in some blocks, thinned evenly by rank where there are many."""
-    kept, stands_for = np.empty(0), np.empty(0)
-    for block in blocks:
-        values = np.unique(block)
-        kept, first = np.unique(np.r_[kept, values], return_index=True) if len(kept) else (values, slice(None))
-        stands_for = np.r_[stands_for, np.ones(len(values))][first]
-        if len(kept) > _KEPT_VALUES:
-            ranks = np.cumsum(stands_for)
-            chosen = np.unique(
-                np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], _KEPT_VALUES)).clip(max=len(kept) - 1)
-            )
-            kept, stands_for = kept[chosen], np.diff(ranks[chosen], prepend=0)
-    return kept
+def some_distinct(*parts: Array) -> Array:
+    """The distinct values. Of very many: the two ends, and a sample that does not depend on how they came in parts."""
+    values = np.unique(np.concatenate(parts) + 0.0)  # The sum makes one value of -0.0 and 0.0.
+    if len(values) <= _SAMPLED_VALUES:
+        return values
+    hashes = values.view(np.uint64)
+    for _ in range(2):
+        hashes = (hashes ^ hashes >> 32) * np.uint64(0x9E3779B97F4A7C15)
+    hashes[[0, -1]] = 0
+    return values[hashes < np.partition(hashes, _SAMPLED_VALUES)[_SAMPLED_VALUES]]
+
+
+def evenly_thinned(values: Array) -> Array:
+    if len(values) <= _KEPT_VALUES:
+        return values
+    return values[np.ceil(np.linspace(0, len(values) - 1, _KEPT_VALUES)).astype(np.intp)]
 
 
 def place_knots(values: Array, count: int) -> Array:

@@ -1,6 +1,5 @@
 """Linear terms: what each has learned from the data, and how it makes its columns for any rows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -11,8 +10,9 @@ from scipy import sparse
 
 from nllfit.errors import InputError, nearest
 from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.frames import Frames
 from nllfit.formula.pieces import Array, Coded, Dense, Piece, Sparse, row_product
-from nllfit.tables.columns import Labels, Level, sort_levels
+from nllfit.tables.columns import Labels, Level
 
 MOST_DEGREE = 20
 
@@ -51,7 +51,7 @@ class Polynomial:
     constant: float = 1.0
 
     def columns(self, frame: Frame) -> list[Array]:
-        x = vector(frame, self.variable)
+        x = frame.vector(self.variable)
         columns = [np.zeros(len(x)), np.full(len(x), self.constant)]
         for shift, carry, norm in zip(self.shifts, self.carries, self.norms, strict=True):
             columns.append(((x - shift) * columns[-1] - carry * columns[-2]) / norm)
@@ -115,45 +115,25 @@ class Product:
         return reduce(row_product, (part.build(frame) for part in self.parts))
 
 
-def vector(frame: Frame, variable: Variable) -> Array:
-    if frame[variable].ndim != 1:
-        raise InputError(f"{str(variable)!r} is a matrix, and a single column is needed here.")
-    return frame[variable]
-
-
-def learn_levels(frames: Iterable[Frame], variable: Variable, keep_unused: bool = False) -> list[Level]:
-    """The levels that occur, in a categorical dtype's order, or else sorted."""
-    occurs: dict[Level, bool] = {}
-    declared = True
-    for frame in frames:
-        labels: Labels = frame[variable]
-        counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1)[1:]
-        for level, count in zip(labels.levels, counts.tolist(), strict=True):
-            occurs[level] = occurs.get(level, False) or count > 0 or keep_unused
-        declared &= labels.declared
-    levels = list({str(level): level for level, present in occurs.items() if present}.values())
-    return levels if declared else sort_levels(levels)
-
-
-def learn_polynomial(frames: Iterable[Frame], variable: Variable, name: str, degree: Any, raw: bool) -> Polynomial:
+def learn_polynomial(frames: Frames, variable: Variable, name: str, degree: Any, raw: bool) -> Polynomial:
     """R's `poly`: columns that are orthonormal over the data, by Stieltjes' procedure."""
     if type(degree) is not int or not 1 <= degree <= MOST_DEGREE:
         raise InputError(f"The degree in {name} must be a whole number from 1 to {MOST_DEGREE}.")
     labels = [f"{name}[{power + (not raw)}]" for power in range(degree)]
     if raw:
         return Polynomial(variable, labels, [0.0] * degree, [0.0] * degree, [1.0] * degree)
-    basis = Polynomial(variable, labels, [], [], [], sum(frame.weights.sum() for frame in frames) ** -0.5)
+    basis = Polynomial(variable, labels, [], [], [], frames.census.weight**-0.5)
     for _ in range(degree):
-        basis.shifts.append(sum((f.weights * f[variable]) @ basis.columns(f)[-1] ** 2 for f in frames if f.n_rows))
+        basis.shifts.append(frames.blocks.total(lambda f: (f.weights * f[variable]) @ basis.columns(f)[-1] ** 2))
         basis.carries.append(basis.norms[-1] if basis.norms else 0.0)
         basis.norms.append(1.0)
-        basis.norms[-1] = sum(frame.weights @ basis.columns(frame)[-1] ** 2 for frame in frames) ** 0.5
+        basis.norms[-1] = frames.blocks.total(lambda f: f.weights @ basis.columns(f)[-1] ** 2) ** 0.5
         if basis.norms[-1] <= max(1e-13 * abs(basis.shifts[0]), 1e-7 * basis.carries[-1]):
             raise InputError(f"{name} needs more than {degree} distinct values of {str(variable)!r}.")
     return basis
 
 
-def learn_standardised(frames: Iterable[Frame], variable: Variable, name: str, scale: bool) -> Polynomial:
+def learn_standardised(frames: Frames, variable: Variable, name: str, scale: bool) -> Polynomial:
     """`center` and `scale`, which keep the training data's mean and standard deviation."""
     line = learn_polynomial(frames, variable, name, 1, raw=False)
     spread = line.norms[0] / np.sqrt(1 - line.constant**2) if line.constant < 1 else line.norms[0]

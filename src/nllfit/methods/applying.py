@@ -1,11 +1,14 @@
 """Applying a fit's record to rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from nllfit.blocks import Blocks
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family, Level, Params
 from nllfit.families.distribution import Distribution
@@ -14,9 +17,12 @@ from nllfit.families.observed import Observed
 from nllfit.formula.frame import Frame, Variable, read_frame
 from nllfit.methods.base import Record
 from nllfit.methods.outcome import Outcome
-from nllfit.methods.predictor import Quantity
-from nllfit.tables.source import open_table
+from nllfit.methods.predictor import Doubt, Quantity
+from nllfit.tables.source import Source, open_source
 from nllfit.tables.table import Table
+
+_IN_MEMORY = "Other than to predict, score or report, a model"
+_ENDS = pd.Index(["lower", "upper"])
 
 
 class Labelled(NamedTuple):
@@ -33,12 +39,38 @@ def input_columns(record: Record) -> list[str]:
     return list(dict.fromkeys(name for v in (*record.fit.predictor.variables, *trials) for name in v.columns))
 
 
+class Opened(NamedTuple):
+    """Data that a model is to read."""
+
+    source: Source
+    columns: list[str]
+    weights: Any
+
+    def tables(self) -> Blocks[Table]:
+        return self.source.tables(self.columns)
+
+
+def open_data(record: Record, data: Any, labelled: bool = False, weights: Any = None) -> Opened:
+    """In a file, the model's columns mark the header, and its levels are read as text.
+
+    The weights are those given, or else the column that the fit used, if the data have it.
+    """
+    columns, of_response = input_columns(record), record.response.columns
+    named = [name for name in (weights, record.weights) if isinstance(name, str)]
+    source = open_source(data, [*columns, *of_response, *named], lambda: _known_levels(record))
+    if not labelled:
+        counts = Variable(record.response.parts.get("mean_of", "1")).columns
+        return Opened(source, [*columns, *(name for name in counts if name in source.names)], None)
+    weights = record.weights if weights is None and record.weights in source.names else weights
+    columns = list(dict.fromkeys([*columns, *of_response, *([weights] if isinstance(weights, str) else [])]))
+    source.check_weights(weights, columns)
+    return Opened(source, columns, weights)
+
+
 def open_inputs(record: Record, data: Any) -> Table:
-    """The data as a table. In a file, the model's columns mark the header, and its levels are read as text."""
-    if isinstance(data, Table):
-        return data
-    optional = [*record.response.columns, *([record.weights] if record.weights else [])]
-    return open_table(data, [*input_columns(record), *optional], lambda: _known_levels(record))
+    """The data as one table."""
+    source, columns, _ = open_data(record, data)
+    return source.held(columns, _IN_MEMORY)
 
 
 def _known_levels(record: Record) -> dict[str, Sequence[Level]]:
@@ -58,16 +90,25 @@ def _known_levels(record: Record) -> dict[str, Sequence[Level]]:
 
 
 def read_labelled(record: Record, data: Any, weights: Any = None) -> Labelled:
-    """The weights are those given, or else the column that the fit used, if the data have it."""
-    table = open_inputs(record, data)
+    source, columns, weights = open_data(record, data, True, weights)
+    table = source.held(columns, _IN_MEMORY)
     outcome = Outcome.of(record.response, record.family, table)
-    weights = record.weights if weights is None and record.weights in table.names else weights
     frame = read_frame(table, [*outcome.roles.values(), *record.fit.predictor.variables], weights)
     return Labelled(outcome.family, frame, outcome.observe(frame))
 
 
 def predict(record: Record, data: Any, uncertainty: bool = False) -> Distribution:
-    return record.fit.predictor.predict(*_read_inputs(record, data), uncertainty)
+    parts = list(open_data(record, data).tables().each(partial(_locate, record, uncertainty)))
+    family, located, given = parts[0]
+    if len(parts) > 1:
+        located = Doubt.joined([located for _, located, _ in parts])
+        given = {name: np.concatenate([given[name] for _, _, given in parts]) for name in given}
+    return record.fit.predictor.distribution(family, located, given)
+
+
+def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params]:
+    family, frame, given = _read_inputs(record, table)
+    return family, record.fit.predictor.locate(family, frame, uncertainty), given
 
 
 def check_level(level: float) -> None:
@@ -75,9 +116,24 @@ def check_level(level: float) -> None:
         raise InputError(f"The level is a probability such as 0.9, not {level!r}.")
 
 
-def interval(record: Record, data: Any, level: float, of: str) -> tuple[Array, Array]:
+def interval_table(record: Record, data: Any, level: float, of: str | float) -> pd.DataFrame:
     check_level(level)
-    family, frame, given = _read_inputs(record, data)
+
+    def of_block(table: Table) -> pd.DataFrame:
+        return pd.DataFrame(np.column_stack(interval(record, table, level, of)), table.index, _ENDS.view())
+
+    return stacked(open_data(record, data).tables(), of_block)
+
+
+def stacked(tables: Blocks[Table], function: Callable[[Table], pd.DataFrame]) -> pd.DataFrame:
+    """A result for every row, under the data's own index if they have one."""
+    parts, has_index = zip(*tables.each(lambda table: (function(table), table.index is not None)), strict=True)
+    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=not has_index[0])
+
+
+def interval(record: Record, table: Table, level: float, of: str | float) -> tuple[Array, Array]:
+    check_level(level)
+    family, frame, given = _read_inputs(record, table)
     if of != "y":
         with np.errstate(all="ignore"):
             return record.fit.predictor.bounds(family, frame, _quantity(of, family, given), level)
@@ -88,19 +144,25 @@ def interval(record: Record, data: Any, level: float, of: str) -> tuple[Array, A
     return lower, upper
 
 
-def _read_inputs(record: Record, data: Any) -> tuple[Family, Frame, Params]:
-    table = open_inputs(record, data)
+def _read_inputs(record: Record, table: Table) -> tuple[Family, Frame, Params]:
     outcome = Outcome.for_prediction(record.response, record.family, table)
     frame = read_frame(table, [*record.fit.predictor.variables, *outcome.roles.values()])
     given = {name: frame.spread_out(np.array(values)) for name, values in outcome.given(frame).items()}
     return outcome.family, frame, given
 
 
-def _quantity(name: str, family: Family, given: Params) -> Quantity:
+def _quantity(name: str | float, family: Family, given: Params) -> Quantity:
     places = {label: (p, j) for p in family.parameters for j, label in enumerate(p.value_labels)}
     if name == "mean":
         return lambda params: Distribution(family, params | given).mean()
+    if name == "median" or isinstance(name, float):
+        if family.support.discrete:
+            raise InputError(
+                f"The quantiles of a {family.name} move in steps, so they have no interval. Try of='mean'."
+            )
+        check_level(level := 0.5 if isinstance(name, str) else name)
+        return lambda params: Distribution(family, params | given).quantile(level)
     if name not in places:
-        raise unknown("quantity", name, ["y", "mean", *places])
+        raise unknown("quantity", name, ["y", "mean", "median", *places])
     parameter, j = places[name]
     return lambda params: params[parameter.name][:, j] if parameter.columns else params[parameter.name]

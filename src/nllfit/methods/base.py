@@ -64,6 +64,8 @@ class Method:
     """A way to compute a family's parameters from the inputs."""
 
     name: ClassVar[str]
+    works_in_blocks: ClassVar[bool] = False
+    """Whether it can fit streamed files and Dask frames. Any other method is refused them before they are read."""
 
     @property
     def columns(self) -> list[str]:

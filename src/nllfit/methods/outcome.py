@@ -1,6 +1,5 @@
 """Joining the left side of a formula to a family: from columns to checked observations."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +11,8 @@ from nllfit.families.observed import Observed, Range
 from nllfit.families.support import BINARY
 from nllfit.families.wrappers.mean_of import Total, to_sum
 from nllfit.formula.frame import Frame, Variable, infer_variable
+from nllfit.formula.frames import Frames
 from nllfit.formula.response import Response
-from nllfit.formula.terms import learn_levels, vector
 from nllfit.tables.table import Table
 
 
@@ -55,34 +54,36 @@ class Outcome:
         """The family that the rows follow."""
         return Total(self.stated) if "mean_of" in self.roles else self.stated
 
-    def with_classes(self, frames: Iterable[Frame]) -> "Outcome":
-        y = self.roles.get("y")
-        if y is None or y.kind != "labels":
-            return self
-        ordered = all(frame[y].ordered for frame in frames)
+    @property
+    def has_labels(self) -> bool:
+        return "y" in self.roles and self.roles["y"].kind == "labels"
+
+    def with_classes(self, frames: Frames) -> "Outcome":
+        y = self.roles["y"]
         try:
-            return Outcome(self.stated.with_levels(learn_levels(frames, y), ordered), self.roles)
+            return Outcome(self.stated.with_levels(frames.levels(y), not frames.census.levels[y].unordered), self.roles)
         except InputError as error:
             raise InputError(f"Cannot use {str(y)!r} as the response. {error}") from None
 
-    def fingerprint(self, frames: Iterable[Frame]) -> list[float]:
+    def fingerprint(self, frame: Frame) -> Array:
         """The number of rows, and the sums of the response and of its square. Compare two with a tolerance."""
-        variable, sums = self.roles.get("y") or self.roles["between_lower"], np.zeros(3)
-        for frame in frames:
-            y = frame[variable]
-            y = y.positions(self.stated.levels)[y.codes] if variable.kind == "labels" else vector(frame, variable)
-            y = np.nan_to_num(y, posinf=0, neginf=0) if variable.kind == "limit" else y
-            with np.errstate(all="ignore"):
-                sums += len(y), y.sum(), np.einsum("i,i", y, y)
-        return sums.tolist()
+        variable = self.roles.get("y") or self.roles["between_lower"]
+        y = (
+            frame[variable].positions(self.stated.levels)[frame[variable].codes]
+            if self.has_labels
+            else frame.vector(variable)
+        )
+        y = np.nan_to_num(y, posinf=0, neginf=0) if variable.kind == "limit" else y
+        with np.errstate(all="ignore"):
+            return np.array([len(y), y.sum(), np.einsum("i,i", y, y)], dtype=float)
 
     def given(self, frame: Frame) -> Params:
         given = {}
         if variable := self.roles.get("trials"):
-            trials = given["trials"] = vector(frame, variable)
+            trials = given["trials"] = frame.vector(variable)
             frame.require((trials >= 0) & (trials % 1 == 0), variable, "trials are whole numbers, 0 or above")
         if variable := self.roles.get("mean_of"):
-            count = given["count"] = vector(frame, variable)
+            count = given["count"] = frame.vector(variable)
             frame.require(count > 0, variable, "an average is of more than 0 observations")
             if self.stated.support is BINARY:
                 frame.require(count % 1 == 0, variable, "a proportion is of a whole number of trials")
@@ -114,7 +115,7 @@ class _Reader:
             values = labels.positions(self.family.levels)[labels.codes].astype(float)
             self.require(values >= 0, role, f"the classes are {listed(map(repr, self.family.levels))}")
             return values
-        values = vector(self.frame, variable)
+        values = self.frame.vector(variable)
         values = to_sum(self.family, values, self.given["count"]) if "count" in self.given else values
         return np.where(np.isnan(values), absent, values) if variable.kind == "limit" else values
 
@@ -157,7 +158,7 @@ class _Reader:
         lower, upper = self.event(np.where(high, ceiling, -np.inf), np.where(low, floor, np.inf))
         hidden = low | high
         if "event" in roles:
-            happened = vector(self.frame, roles["event"])
+            happened = self.frame.vector(roles["event"])
             self.require((happened == 0) | (happened == 1), "event", "an event is 0 or 1. Try event(status == 2)")
             waiting, support = (happened == 0) & ~high, self.family.support
             self.require(

@@ -1,6 +1,6 @@
 """The part of a fit that turns new rows into distributions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +18,34 @@ Quantity: TypeAlias = Callable[[Params], Array]
 """A number for each row, such as the mean, as a function of the parameters."""
 
 
+class Doubt(NamedTuple):
+    """What is known of the raw values in some rows."""
+
+    centre: Array
+    """(rows, k), or an ensemble's (rows, members, k)."""
+    covariance: Array
+    """(rows, k, k), or None where the values are taken as known."""
+    degrees: Array = np.inf
+    """Degrees of freedom for the location's standard error."""
+    between: Array = None
+    """(rows, k): the further variance that comes from being in a new group."""
+    is_conjugate: bool = False
+    """Whether the location has no prior, and each spread is one number."""
+
+    @staticmethod
+    def joined(parts: Sequence["Doubt"]) -> "Doubt":
+        """As far as `Predictor.distribution` reads them. What only some parts have is 0 in the others."""
+
+        def join(arrays: list[Array]) -> Array:
+            if (like := next((array for array in arrays if array is not None), None)) is None:
+                return None
+            blanks = (np.broadcast_to(0.0, (len(part.centre), *like.shape[1:])) for part in parts)
+            return np.concatenate([blank if a is None else a for a, blank in zip(arrays, blanks, strict=True)])
+
+        names = ("centre", "covariance", "between")
+        return parts[0]._replace(**{name: join([getattr(part, name) for part in parts]) for name in names})
+
+
 class Predictor:
     """A subclass is a dataclass of plain values and arrays, so that it can be saved.
 
@@ -32,27 +60,19 @@ class Predictor:
         """The predictor after loading, given the user's code, which no file holds."""
         return self
 
-    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
+        """The part of a prediction that reads the inputs. It is done block by block, wherever they lie."""
         raise NotImplementedError
+
+    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+        raise NotImplementedError
+
+    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+        return self.distribution(family, self.locate(family, frame, uncertainty), given)
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
         """A central interval for a quantity."""
         raise NotImplementedError
-
-
-class Doubt(NamedTuple):
-    """What is known of the raw values in the frame's rows."""
-
-    centre: Array
-    """(rows, k)."""
-    covariance: Array
-    """(rows, k, k)."""
-    degrees: Array = np.inf
-    """Degrees of freedom for the location's standard error."""
-    between: Array = None
-    """(rows, k): the further variance that comes from being in a new group."""
-    is_conjugate: bool = False
-    """Whether the location has no prior, and each spread is one number."""
 
 
 class NormalPredictor(Predictor):
@@ -67,28 +87,28 @@ class NormalPredictor(Predictor):
     def doubt(self, frame: Frame) -> Doubt:
         raise NotImplementedError
 
-    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
         if uncertainty or self.always_averages:
             doubt = self.doubt(frame)
         else:
             raw, between = self.raw(frame)
             doubt = Doubt(raw, None if between is None else np.zeros((*raw.shape, raw.shape[1])), between=between)
-        raw = frame.spread_out(_where_legal(family, frame, doubt.centre))
-        if doubt.covariance is None:
-            return Distribution(family, family.linked(raw) | given)
-        between = None if doubt.between is None else frame.spread_out(doubt.between)
-        return average(family, raw, frame.spread_out(doubt.covariance), given, between, doubt.is_conjugate)
+        covariance, between = (
+            None if part is None else frame.spread_out(part) for part in (doubt.covariance, doubt.between)
+        )
+        centre = frame.spread_out(_where_legal(family, frame, doubt.centre))
+        return doubt._replace(centre=centre, covariance=covariance, between=between)
+
+    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+        if located.covariance is None:
+            return Distribution(family, family.linked(located.centre) | given)
+        return average(family, located.centre, located.covariance, given, located.between, located.is_conjugate)
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
         """Move the raw values in the direction that changes the quantity most, so that the bounds are legal values."""
-        doubt = self.doubt(frame)
-        centre, covariance = (
-            frame.spread_out(_where_legal(family, frame, doubt.centre)),
-            frame.spread_out(doubt.covariance),
-        )
-
-        if doubt.between is not None:
-            covariance = covariance + frame.spread_out(doubt.between)[:, :, None] * np.eye(centre.shape[1])
+        centre, covariance, degrees, between, _ = self.locate(family, frame, uncertainty=True)
+        if between is not None:
+            covariance = covariance + between[:, :, None] * np.eye(centre.shape[1])
 
         def at(raw: Array) -> Array:
             return quantity(natural(family.linked(raw)))
@@ -102,7 +122,7 @@ class NormalPredictor(Predictor):
         direction = np.nan_to_num(direction / np.sqrt(np.einsum("ri,ri->r", direction, slopes))[:, None])
         # A spread's own bounds need no allowance for doubt about that spread.
         is_location = slopes[:, : len(family.parameters[0].labels)].any(axis=1)
-        degrees = np.where(is_location, frame.spread_out(np.broadcast_to(doubt.degrees, frame.n_rows)), np.inf)
+        degrees = np.where(is_location, frame.spread_out(np.broadcast_to(degrees, frame.n_rows)), np.inf)
         reach = t_quantile((1 + level) / 2, degrees)[:, None] * direction
         return at(centre - reach), at(centre + reach)
 

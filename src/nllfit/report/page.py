@@ -10,18 +10,19 @@ from importlib import resources
 from itertools import islice
 from typing import Any
 
-import pandas as pd
-
 from nllfit.errors import InputError
+from nllfit.methods.applying import Opened
 from nllfit.methods.base import Record
 from nllfit.report import canvas, checks, curves, effects, notebook
 from nllfit.report.display import as_html, html_text, printable
 from nllfit.report.grids import Inputs
 from nllfit.report.plots import BANDS
 from nllfit.report.scoring import Cases
+from nllfit.report.verdict import Verdict
 from nllfit.writing import write_atomically
 
 _SIZE, _DOTS_PER_INCH = (4.8, 3.4), 180
+_SAMPLE_ROWS = 200_000
 _MEANINGS = {
     "nll": "minus the log of the density or probability that was given to y; lower is better",
     "crps": "the distance between the whole distribution and y, in the units of y; lower is better",
@@ -35,18 +36,15 @@ _MEANINGS = {
 }
 
 
-def write_page(
-    record: Record, data: Any, path: str | os.PathLike[str], weights: Any = None, level: float = 0.9
-) -> None:
-    cases = Cases.read(record, data, weights)
-    write_cases(cases, cases.scores(level), level, path)
-
-
-def write_cases(cases: Cases, scores: pd.DataFrame, level: float, path: str | os.PathLike[str]) -> None:
-    record, inputs = cases.record, Inputs(cases.record, cases.frame)
+def write_page(verdict: Verdict, data: Opened, path: str | os.PathLike[str]) -> None:
+    """The scores are of all the rows. If those are streamed, the figures show a sample of them."""
+    record, (source, columns, weights) = verdict.record, data
+    rows = source.sample(columns, _SAMPLE_ROWS / verdict.tally.given) if source.is_streamed(columns) else source
+    cases = Cases.read(record, rows, weights)
+    inputs = Inputs(record, cases.frame)
     title = f"A model of {record.response.name}"
     sections = {
-        f"Scores, {'in-sample' if cases.is_in_sample else 'held-out'}": _scores(cases, scores, level),
+        f"Scores, {'in-sample' if verdict.is_in_sample else 'held-out'}": _scores(verdict, cases.frame.n_rows),
         "Fit and checks": _gallery(_checks(cases, inputs)),
         "Effects": _effects(record, inputs),
         "Estimates": notebook.estimates_html(record),
@@ -67,11 +65,14 @@ def write_cases(cases: Cases, scores: pd.DataFrame, level: float, path: str | os
         file.write("\n".join(lines).encode())
 
 
-def _scores(cases: Cases, scores: pd.DataFrame, level: float) -> str:
+def _scores(verdict: Verdict, rows_shown: int) -> str:
+    scores, level, remarks = verdict.scores, verdict.level, list(verdict.remarks())
+    if rows_shown < verdict.tally.used:
+        remarks.append(f"The figures show a sample of {rows_shown:,} rows.")
     meanings = (
         f"<li><b>{name}</b>: {_MEANINGS[name].format(level=100 * level)}.</li>" for name in (*scores.index, "std_error")
     )
-    return f'{as_html(cases.remarks())}\n<div class="pair">{as_html([scores])}<ul>{"".join(meanings)}</ul></div>'
+    return f'{as_html(remarks)}\n<div class="pair">{as_html([scores])}<ul>{"".join(meanings)}</ul></div>'
 
 
 def _checks(cases: Cases, inputs: Inputs) -> Iterator[str]:

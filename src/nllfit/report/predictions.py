@@ -1,21 +1,82 @@
-"""The columns that the `predict` command adds to a table."""
+"""Predictions as a table, which can be made and written block by block."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nllfit.errors import InputError
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
 from nllfit.families.support import BINARY
+from nllfit.formula.frame import Variable, read_frame
+from nllfit.methods import applying
+from nllfit.methods.base import Record
+from nllfit.progress import progress_bar
+from nllfit.tables.output import beside, format_of, write_blocks, write_table
+from nllfit.tables.source import is_dask, open_table
+from nllfit.tables.table import Table
 
 
-def prediction_columns(
-    plain: Distribution, averaged: Distribution, level: float, levels: Sequence[float]
-) -> dict[str, Array]:
+@dataclass(frozen=True)
+class Predictions:
+    record: Record
+    level: float
+    quantiles: Sequence[float]
+    zscores: bool
+
+    def __post_init__(self) -> None:
+        applying.check_level(self.level)
+        if self.zscores and ("y" not in self.record.response.parts or self.record.family.has_classes):
+            raise InputError(f"Only a number that was measured has a z-score, and {self.record.response.name} is not.")
+
+    def table(self, data: Any) -> Any:
+        opened = self._open(data)
+        if is_dask(data):
+            chosen = data[[name for name in data.columns if str(name) in opened.source.checked(opened.columns)]]
+            return chosen.map_partitions(self._frame, meta=self._frame(chosen.head(0)), enforce_metadata=False)
+        return applying.stacked(opened.tables(), self._frame)
+
+    def write(self, data: Any, path: str | os.PathLike[str] | None) -> None:
+        """After the data's own columns. With no path, to standard output."""
+        out = None if path is None else Path(path)
+        as_text, (source, columns, _) = format_of(out).is_text, self._open(data)
+        source.check_output(out)
+
+        def with_columns(table: Table) -> Any:
+            return beside(table.original(as_text), self._columns(table))
+
+        with progress_bar("Predicting"):
+            if source.is_streamed(source.names):
+                write_blocks(source.originals(source.checked(columns), as_text).map(with_columns), out)
+            else:
+                write_table(with_columns(source.whole()), out)
+
+    def _open(self, data: Any) -> applying.Opened:
+        opened = applying.open_data(self.record, data)
+        measured = Variable(self.record.response.parts["y"]).columns if self.zscores else ()
+        return opened._replace(columns=[*opened.columns, *measured])
+
+    def _frame(self, data: Any) -> pd.DataFrame:
+        table = open_table(data)
+        return pd.DataFrame(self._columns(table), index=table.index)
+
+    def _columns(self, table: Table) -> dict[str, Array]:
+        plain, averaged = (applying.predict(self.record, table, uncertainty) for uncertainty in (False, True))
+        columns = _describe(plain, averaged, self.level, self.quantiles)
+        if self.zscores:
+            frame = read_frame(table, [variable := Variable(self.record.response.parts["y"])])
+            y = frame.spread_out(frame.vector(variable))
+            columns |= {"zscore": averaged.zscore(y), "cdf": averaged.cdf(y)}
+        return columns
+
+
+def _describe(plain: Distribution, averaged: Distribution, level: float, levels: Sequence[float]) -> dict[str, Array]:
     """The mean and parameters are at the estimates. Bounds and quantiles include doubt about those."""
-    if not 0 < level < 1:
-        raise InputError(f"The level is a probability such as 0.9, not {level:g}.")
     family, columns = plain.family, {}
     if family.has_classes and family.support is not BINARY:
         columns["class"] = plain.mode()

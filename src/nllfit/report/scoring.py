@@ -1,26 +1,22 @@
-"""A model's scores on some rows."""
+"""Rows in memory on which a model can be judged."""
 
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from nllfit.errors import FitWarning, InputError
+from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.frame import Frame
-from nllfit.methods.applying import check_level, read_labelled
+from nllfit.formula.frames import Tally
+from nllfit.methods.applying import Labelled, check_level, read_labelled
 from nllfit.methods.base import Record
-from nllfit.methods.outcome import Outcome
 from nllfit.scores.likelihood import quantile_residuals
-from nllfit.scores.means import tabulate
-from nllfit.scores.rules import is_plain, row_scores
+from nllfit.scores.rules import row_scores
 
 
 @dataclass(frozen=True)
@@ -37,10 +33,13 @@ class Cases:
 
     @staticmethod
     def read(record: Record, data: Any, weights: Any = None) -> "Cases":
-        family, source, observed = read_labelled(record, data, weights)
-        if not source.n_rows:
-            cause = f"each has a missing value ({_by_column(source)})" if source.incomplete else "none has any weight"
-            raise InputError(f"No row can be scored: {cause}." if source.table.n_rows else "The table has no rows.")
+        cases = Cases.of(record, read_labelled(record, data, weights))
+        require_rows(Tally.of(cases.source))
+        return cases
+
+    @staticmethod
+    def of(record: Record, labelled: Labelled) -> "Cases":
+        family, source, observed = labelled
         frame = source if source.kept is None else replace(source, table=source.table.take(source.kept), kept=None)
         return Cases(record, family, frame, observed, source)
 
@@ -68,61 +67,25 @@ class Cases:
         check_level(level)
         return row_scores(self.distribution, lambda: self.predict(uncertainty=True), self.observed, level)
 
-    def scores(self, level: float) -> pd.DataFrame:
-        return tabulate(self.row_scores(level), self.observed.weights)
-
     def residuals(self, seed: int = 0) -> Array:
         if not self.family.ordered:
             raise InputError("Classes with no order have no residuals. Check them with plot.calibration.")
         return quantile_residuals(self.distribution, self.observed, seed)
 
-    @property
-    def is_in_sample(self) -> bool:
-        """Whether these are the very rows that were fitted."""
-        record = self.record
-        sums = Outcome.of(record.response, record.family, self.frame.table).fingerprint([self.frame])
-        rounding = 1e-11 * np.array([sums[0], np.sqrt(sums[0] * sums[2]), sums[2]])
-        return bool((np.abs(np.subtract(sums, record.fingerprint)) <= rounding).all())
 
-    @property
-    def left_out(self) -> str | None:
-        """A sentence on the rows that were not scored, if there are any."""
-        if not (count := self.source.incomplete):
-            return None
-        rows = self.source.table.n_rows
-        return f"{count:,} of {rows:,} rows were not scored, for missing values ({_by_column(self.source)})."
-
-    def remarks(self) -> Iterator[str]:
-        """What a reader of the scores needs to know."""
-        if self.is_in_sample:
-            yield f"In-sample: these {self.frame.n_rows:,} rows match those fitted, so the scores flatter the model."
-        else:
-            yield (
-                f"Held-out, provided that none of these {self.frame.n_rows:,} rows was among the "
-                f"{self.record.n_rows:,} fitted. The model can tell only that the two tables differ."
-            )
-        if self.record.response.is_transformed:
-            yield f"The scores are on the scale of {self.record.response.name}."
-        if not is_plain(self.observed):
-            yield "With censored or truncated rows, only the NLL is a fair score."
-        elif self.family.support.closed and not self.family.has_classes:
-            yield "An interval takes in the whole of a point mass at each end, so its coverage should exceed its level."
-        if self.left_out:
-            yield self.left_out
+def require_rows(tally: Tally) -> None:
+    if not tally.used:
+        raise InputError(f"No row can be scored: {tally.why_none}." if tally.given else "The table has no rows.")
 
 
-def score_table(record: Record, data: Any, *, weights: Any = None, level: float = 0.9) -> pd.DataFrame:
-    cases = Cases.read(record, data, weights)
-    if cases.left_out:
-        warnings.warn(cases.left_out, FitWarning, stacklevel=3)
-    return cases.scores(level)
+def left_out(tally: Tally) -> str | None:
+    """A sentence on the rows that were not scored, if there are any."""
+    if not tally.incomplete:
+        return None
+    return f"{tally.incomplete:,} of {tally.given:,} rows were not scored, for missing values ({tally.by_column})."
 
 
 def residuals(record: Record, data: Any, seed: int = 0) -> Array:
     """Each row's quantile residual, with NaN in the rows that lack an input or the response."""
     cases = Cases.read(record, data)
     return cases.source.spread_out(cases.residuals(seed))
-
-
-def _by_column(frame: Frame) -> str:
-    return ", ".join(f"{name}: {count:,}" for name, count in frame.missing.items())

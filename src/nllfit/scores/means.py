@@ -1,5 +1,6 @@
 """From the scores of rows to their means, with standard errors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,26 +15,57 @@ class Mean(NamedTuple):
     rows: int
 
 
-def mean_of_rows(values: Array, weights: Array, groups: Array | None = None) -> Mean:
-    """Weights are frequencies, and masked values are passed over. Rows with the same group code may be dependent."""
-    if np.ma.is_masked(values):
-        used = ~values.mask
-        values, weights, groups = values[used], weights[used], None if groups is None else groups[used]
-    values, total = np.asarray(values), weights.sum()
+class Moments(NamedTuple):
+    """Of the scores in one block of rows."""
+
+    weight: float
+    seen: float
+    """The weight of the rows that have a score. They stand for the rest of their block."""
+    mean: float
+    squares: float
+    rows: int
+
+    @staticmethod
+    def of(values: Array, weights: Array) -> "Moments":
+        """Weights are frequencies, and masked values are passed over."""
+        weight = weights.sum()
+        if np.ma.is_masked(values):
+            values, weights = values[~values.mask], weights[~values.mask]
+        values, seen = np.asarray(values), weights.sum()
+        with np.errstate(all="ignore"):
+            mean = (weights * values).sum() / seen
+            return Moments(weight, seen, mean, (weights * (values - mean) ** 2).sum(), len(values))
+
+
+def pooled(blocks: Sequence[Moments]) -> Mean:
+    weights, seen, means, squares, rows = np.transpose(blocks)
+    shares = weights / weights.sum()
     with np.errstate(all="ignore"):
-        mean = (weights * values).sum() / total
-        deviations = weights * (values - mean)
-        if groups is None:
-            squares, units = (deviations * (values - mean)).sum(), total
-        else:
-            squares, units = (np.bincount(groups, deviations) ** 2).sum(), np.count_nonzero(np.bincount(groups))
-        error = np.sqrt(squares * units / (units - 1)) / total if units > 1 else np.nan
-    return Mean(float(mean), float(error), len(values))
+        mean = shares @ means
+        variance = shares @ (squares / seen + (means - mean) ** 2)
+        error = np.sqrt(variance / (seen.sum() - 1)) if seen.sum() > 1 else np.nan
+    return Mean(float(mean), float(error), int(rows.sum()))
+
+
+def mean_of_rows(values: Array, weights: Array, groups: Array | None = None) -> Mean:
+    """Rows with the same group code may be dependent."""
+    moments = Moments.of(values, weights)
+    if groups is None:
+        return pooled([moments])
+    used = ~np.ma.getmaskarray(values)
+    count = np.count_nonzero(np.bincount(groups[used]))
+    with np.errstate(all="ignore"):
+        sums = np.bincount(groups[used], weights[used] * (np.asarray(values)[used] - moments.mean))
+        error = np.sqrt(sums @ sums * count / (count - 1)) / moments.seen if count > 1 else np.nan
+    return Mean(float(moments.mean), float(error), moments.rows)
 
 
 def tabulate(scores: dict[str, Array], weights: Array, groups: Array | None = None) -> pd.DataFrame:
+    return as_table({name: mean_of_rows(values, weights, groups) for name, values in scores.items()})
+
+
+def as_table(means: dict[str, Mean]) -> pd.DataFrame:
     """A row for each score: its `mean`, the `std_error` of that mean, and the number of `rows` behind it."""
-    means = {name: mean_of_rows(values, weights, groups) for name, values in scores.items()}
     if squared := means.get("rmse"):
         root = squared.mean**0.5
         means["rmse"] = Mean(root, squared.std_error / (2 * root) if root else 0.0, squared.rows)

@@ -11,8 +11,8 @@ from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Variable, read_frame
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import parse_formula
-from nllfit.formula.terms import learn_levels
 from nllfit.methods import applying
 from nllfit.methods.base import Method, Record
 from nllfit.methods.outcome import Outcome
@@ -20,7 +20,7 @@ from nllfit.model import Model
 from nllfit.progress import report
 from nllfit.report.scoring import Cases
 from nllfit.selection.splits import Fold, Rows, Splitter
-from nllfit.tables.source import open_table
+from nllfit.tables.source import open_source
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Trial:
         for formula in formulas:
             with suppress(InputError):  # A broken formula fails in its turn, and does not stop the others.
                 wanted += parse_formula(formula).columns
-        table = self.table = open_table(data, list(dict.fromkeys(wanted)))
+        table = self.table = open_source(data, list(dict.fromkeys(wanted))).held(wanted, "Cross-validation")
         self.seed, self.splitter = seed, Splitter.of(table, group, time, seed)
         self.group = group
         """The column that `.` leaves out."""
@@ -100,7 +100,7 @@ class Trial:
         usable = np.ones(len(rows), bool)
         for variable in (variable for variable in variables if variable.kind == "labels"):
             labels = held[variable]
-            is_new = np.append(labels.positions(learn_levels([fitted], variable)) < 0, False)[labels.codes]
+            is_new = np.append(labels.positions(Frames.of(fitted).levels(variable)) < 0, False)[labels.codes]
             if is_new.any() and not self._accepts(record, example, variable, rows[is_new][:1]):
                 usable &= ~is_new
         rows = rows[usable]

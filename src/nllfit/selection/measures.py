@@ -7,6 +7,7 @@ from nllfit.families import get_family
 from nllfit.families.base import Family
 from nllfit.families.observed import Observed
 from nllfit.formula.frame import read_frame
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Formula
 from nllfit.methods.outcome import Outcome
 from nllfit.selection.candidates import Trial
@@ -29,7 +30,7 @@ def observe(formula: Formula, family: str | Family, trial: Trial) -> tuple[Famil
     formula.sides([parameter.name for parameter in chosen.parameters], trial.table.names, ())
     outcome = Outcome.of(formula.response, chosen, trial.table)
     frame = read_frame(trial.table, outcome.roles.values(), trial.frequencies)
-    outcome = outcome.with_classes([frame])
+    outcome = outcome.with_classes(Frames.of(frame)) if outcome.has_labels else outcome
     return outcome.family, outcome.observe(frame)
 
 

@@ -1,9 +1,9 @@
 """A column of a text file, and what its cells mean."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,24 @@ _MISSING_VALUE = r"(?i)|#?n/a|n\.a\.|na|nan|nat|none|null|<na>|\\n|#nv|[-–—.
 _CODE = r"0\d+"
 
 
+class Reading(NamedTuple):
+    """How a whole column is written, which one block of it cannot tell."""
+
+    kind: str
+    is_factor: bool
+    has_strays: bool
+    decimal: str | None
+    day_first: bool | None
+
+    @property
+    def is_values(self) -> bool:
+        return self.kind in ("numbers", "dates") and not (self.is_factor or self.has_strays)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_values and self.kind == "numbers" and self.decimal != ","
+
+
 @dataclass
 class Cells:
     """Clean numbers are converted directly. Any other column is read through its distinct words."""
@@ -37,11 +55,15 @@ class Cells:
     place: Callable[[int], str]
     known: Collection[Level] = ()
     """The levels, if a fitted model has this column as a factor."""
+    settled: Reading | None = None
+    """Given where these are only some of the column's cells."""
 
     @cached_property
     def plain(self) -> NDArray[np.float64] | None:
         """The numbers, if they are written as a program would write them, and are not codes."""
         if self.known or (self.file.decimal or "".join(self.marks)) not in (".", ""):
+            return None
+        if pa.types.is_dictionary(self.text.type) or (self.settled and not self.settled.is_plain):
             return None
         numbers, chunks = np.empty(len(self.text)), self.text.chunks
         ends = np.cumsum([len(chunk) for chunk in chunks])
@@ -68,6 +90,8 @@ class Cells:
 
     @cached_property
     def is_factor(self) -> bool:
+        if self.settled:
+            return self.settled.is_factor
         if self.plain is not None:
             return False
         if self._kind == "numbers":
@@ -89,7 +113,7 @@ class Cells:
     def labels(self) -> Labels:
         if self.known:
             levels = self._known_levels()
-        elif self._kind == "words" or self._strays.any():
+        elif self._kind == "words" or (self.settled.has_strays if self.settled else self._strays.any()):
             levels = self._spellings(self._empty)
         else:
             levels = self._spellings(self._absent) if self.is_factor else self._typed_levels()
@@ -97,6 +121,39 @@ class Cells:
         if not (self.known or self.file.keep_case):
             self._refuse_case_twins(codes, distinct.tolist())
         return Labels(codes[self._codes], distinct.tolist())
+
+    def reading(self) -> Reading:
+        has_strays = self._kind != "words" and bool(self._strays.any())
+        if self.is_factor or has_strays:
+            _ = self.labels  # Refuses levels that differ only in case.
+        decimal, day_first = self._kind == "numbers" and self._decimal, self._kind == "dates" and self._day_first
+        return Reading(self._kind, self.is_factor, has_strays, decimal or None, day_first)
+
+    def examples(self, most: int) -> dict[int | str, tuple[str, int]]:
+        """Words with their first rows: one of each form, under its number, and the first `most`, under themselves."""
+        if self.plain is None:
+            return self._examples(most)
+        not_whole = np.flatnonzero((self.plain < 0) | (np.floor(self.plain) < self.plain))
+        rows = np.union1d(np.flatnonzero(~np.isnan(self.plain))[:50], not_whole[:1])
+        some = replace(self, text=self.text.take(rows))._examples(most)
+        return {key: (word, int(rows[row])) for key, (word, row) in some.items()}
+
+    def _examples(self, most: int) -> dict[int | str, tuple[str, int]]:
+        rows = np.unique(self._codes, return_index=True)[1]
+        forms, firsts = np.unique(2 * notation.forms(self._words) + self._absent, return_index=True)
+        places = np.r_[: min(most, len(rows)), firsts]
+        words = self._words.take(places).to_pylist()
+        keys = [*words[: len(places) - len(forms)], *forms.tolist()]
+        return dict(zip(keys, zip(words, rows[places].tolist(), strict=True), strict=True))
+
+    def compact(self, is_values: bool = False) -> Any:
+        """Plain numbers, or any numbers or dates, if nothing is lost by that. Otherwise the words."""
+        values = self.column() if is_values else self.plain
+        is_exact = values is not None and not (values.dtype.kind == "f" and (np.abs(values) >= 2**53).any())
+        return values if is_exact else self.coded()
+
+    def coded(self) -> pa.ChunkedArray:
+        return pa.chunked_array([self._encoded])
 
     def _spellings(self, missing: Mask) -> list[Any]:
         return [None if gone else tidy(word) for word, gone in zip(self._words.to_pylist(), missing, strict=True)]
@@ -136,6 +193,8 @@ class Cells:
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
+        if pa.types.is_dictionary(self.text.type):
+            return self.text.chunk(0)
         parts = map_threads(
             lambda chunk: chunk.fill_null("").dictionary_encode(), self.text.chunks or [pa.array([], "string")]
         )
@@ -165,6 +224,8 @@ class Cells:
     @cached_property
     def _kind(self) -> str:
         """What at least half of the distinct words are, so that a stray one changes nothing."""
+        if self.settled:
+            return self.settled.kind
         for kind, pattern in (
             ("dates", notation.LIKE_DATE),
             ("numbers", notation.LIKE_NUMBER),
@@ -175,16 +236,31 @@ class Cells:
         is_answers = any(map(self._all, notation.ANSWERS)) and not matches(self._words, "None").any()
         return "answers" if is_answers else "words"
 
+    @property
+    def _decimal(self) -> str:
+        stated = self.file.decimal or (self.settled and self.settled.decimal)
+        return stated or notation.decimal_mark(self._present, self.marks, self._quote)
+
+    @property
+    def _day_first(self) -> bool | None:
+        if self.file.day_first is not None:
+            return self.file.day_first
+        return self.settled.day_first if self.settled else notation.is_day_first(self._present, self._quote)
+
+    @cached_property
+    def _present(self) -> Words:
+        return pc.if_else(self._absent, None, self._words)
+
     @cached_property
     def _values(self) -> pd.Series:
         """What each word stands for, if anything."""
-        words = pc.if_else(self._absent, None, self._words)
+        words = self._present
         if self._kind == "dates":
-            return notation.read_dates(words, self.file.day_first, self._quote)
+            return notation.read_dates(words, self._day_first, self._quote)
         if self._kind in ("truths", "answers"):
             is_truth = matches(words, "|".join([notation.TRUE_OR_FALSE, *notation.ANSWERS]))
             return pd.Series(np.where(is_truth, matches(words, notation.TRUE), np.nan))
-        return pd.Series(notation.read_numbers(words, self.file.decimal, self.marks, self._quote))
+        return pd.Series(notation.read_numbers(words, self._decimal))
 
     @cached_property
     def _strays(self) -> Mask:

@@ -57,6 +57,12 @@ def sort_levels(levels: Sequence[Level]) -> list[Level]:
     return sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 
+def merge_orders(orders: Sequence[Sequence[Level]]) -> list[Level]:
+    """One order for levels that several blocks each declare. Lists that were only sorted merge into a sorted one."""
+    levels = list(dict.fromkeys(level for order in sorted(orders, key=len, reverse=True) for level in order))
+    return sort_levels(levels) if all(list(order) == sort_levels(order) for order in orders) else levels
+
+
 def to_labels(column: Any) -> Labels:
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype):
@@ -96,7 +102,11 @@ def to_numbers(column: Any) -> NDArray[np.float64] | None:
 
 def from_arrow(column: Any) -> pd.Series:
     """An Arrow column in the dtype that pandas itself would hold it in."""
-    return column.to_pandas(date_as_object=False)
+    series = column.to_pandas(date_as_object=False)
+    if isinstance(series.dtype, pd.CategoricalDtype) and len(chunks := getattr(column, "chunks", ())) > 1:
+        orders = dict.fromkeys(tuple(chunk.dictionary.to_pylist()) for chunk in chunks)
+        return series.cat.reorder_categories(merge_orders(list(orders))) if len(orders) > 1 else series
+    return series
 
 
 def from_series(column: pd.Series) -> pd.Series:

@@ -1,159 +1,79 @@
-"""Reading a table from a file as people save it."""
+"""Opening a path: one file, a folder or a pattern, as text, a workbook or Parquet."""
 
-import csv
-import io
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+import glob
+import os
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from nllfit.errors import InputError, unknown
-from nllfit.tables.cells import Cells
-from nllfit.tables.columns import Labels, Level, Numbers, from_arrow
+from nllfit.errors import InputError
 from nllfit.tables.delimited import Delimited
-from nllfit.tables.header import column_names
-from nllfit.tables.notation import marks_shown, matches
-from nllfit.tables.options import Content
-from nllfit.tables.options import File as File
-from nllfit.tables.table import Table
-
-Levels: TypeAlias = Mapping[str, Collection[Level]]
+from nllfit.tables.options import File
+from nllfit.tables.source import Levels, Source
+from nllfit.tables.text_files import TextFile, TextSource
+from nllfit.tables.workbook import sheet_as_text
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET = b"PAR1"
+_ENDINGS = (".parquet", ".parq", ".pq", ".csv", ".tsv", ".xlsx")
 
 
-class FileTable(Table):
-    """A table that can give its columns back as the file had them."""
-
-    def original(self, as_text: bool) -> pa.Table:
-        raise NotImplementedError
-
-
-def read_file(file: File, wanted: Collection[str] = (), levels: Levels | None = None) -> FileTable:
+def open_files(path: File, wanted: Collection[str], levels: Levels) -> Source:
     """`wanted` names the columns to look for, and `levels` those that a fitted model knows each factor to have."""
-    content = file.read()
-    is_workbook = content[:4] in _WORKBOOK
-    if file.sheet is not None and not is_workbook:
-        raise InputError(f"{file} is not a workbook, so it has no sheet {file.sheet!r}.")
-    if content[:4] == b"PAR1":
-        return ParquetTable(file, content[:], wanted)
-    text = _sheet_as_text(file, content, wanted) if is_workbook else Delimited.open(str(file), content, wanted)
-    return TextTable(file, text, wanted, levels or {}, is_workbook)
-
-
-def _sheet_as_text(file: File, content: Content, wanted: Collection[str]) -> Delimited:
-    """A sheet is read as the CSV that it would be saved as, so that both follow the same rules."""
-    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum
-
-    def spell(cell: Any) -> Any:
-        if isinstance(cell, CellError):
-            return cell.value
-        return repr(cell).removesuffix(".0").replace(".", file.decimal or ".") if isinstance(cell, float) else cell
-
-    sheets = {}
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        if file.sheet is not None and file.sheet not in names:
-            raise unknown("sheet", file.sheet, names)
-        for name in names if file.sheet is None else [file.sheet]:
-            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(False, preserve_errors=True)
-            csv.writer(text := io.StringIO()).writerows(map(spell, row) for row in rows)
-            sheets[name] = Delimited.open(str(file), text.getvalue().encode(), wanted, ",")
-    except CalamineError as error:
-        raise InputError(f"Cannot read {file} as a workbook: {error}.") from None
-    if not sheets:
-        raise InputError(f"{file} has no sheet of cells.")
-    best, *others = sorted(sheets, key=lambda name: sheets[name].likeness, reverse=True)
-    if others and sheets[others[0]].likeness[0] == sheets[best].likeness[0] > 0:
-        raise InputError(
-            f"The sheets {best!r} and {others[0]!r} of {file} both have the columns. "
-            "Choose one with --sheet (in Python, nllfit.File(path, sheet=name))."
-        )
-    return sheets[best]
-
-
-class TextTable(FileTable):
-    def __init__(self, file: File, text: Delimited, wanted: Collection[str], levels: Levels, is_workbook: bool) -> None:
-        self._place, self._text = text.place, text.cells()
-        start = [chunk for column in self._text[:200].columns for chunk in column.chunks]
-        marks = {"."} if is_workbook else marks_shown(pc.utf8_trim_whitespace(pa.chunked_array(start, pa.string())))
-        if not marks and text.separator == ";" and self._text.num_columns > 1:
-            marks = {".", ","}  # Semicolons are the separator of countries that write 1.234 for a thousand and more.
-        self._all = [
-            Cells(name, column, file, marks, text.place, levels.get(name, ()))
-            for name, column in zip(
-                column_names(self._text.column_names, wanted, file), self._text.columns, strict=True
+    found = _find(path)
+    starts = [file.start(4) for file, _ in found]
+    for (file, _), start in zip(found, starts, strict=True):
+        if path.sheet is not None and start not in _WORKBOOK:
+            raise InputError(f"{file} is not a workbook, so it has no sheet {path.sheet!r}.")
+        if (start == _PARQUET) != (starts[0] == _PARQUET):
+            raise InputError(
+                f"Only one of {found[0][0]} and {file} is Parquet. Move the other, or choose the files with a pattern "
+                f"such as '{os.path.join(path.path, '*.parquet')}'."
             )
-        ]
-        named = [cells for cells in self._all if cells.name]  # A column with no name numbers the rows.
-        self._cells = {cells.name: cells for cells in named}
-        super().__init__(
-            [cells.name for cells in named], lambda at: named[at].column(), self._text.num_rows, file=str(file)
-        )
+    if starts[0] == _PARQUET:
+        from nllfit.tables.parquet import ParquetSource
 
-    def place(self, row: int) -> str:
-        return self._place(row)
-
-    def _checked(self, name: str) -> Cells:
-        self.column(name)
-        return self._cells[name]
-
-    def is_factor(self, name: str) -> bool:
-        return self._checked(name).is_factor
-
-    def numbers(self, name: str) -> Numbers:
-        return self._checked(name).numbers()
-
-    def labels(self, name: str) -> Labels:
-        return self._checked(name).labels
-
-    def original(self, as_text: bool) -> pa.Table:
-        kept = [
-            (name, cells.text if as_text else _typed(cells))
-            for name, cells in zip(self._text.column_names, self._all, strict=True)
-            if name or cells.text.null_count < self.n_rows
-        ]
-        return pa.Table.from_arrays([column for _, column in kept], [name for name, _ in kept])
+        return ParquetSource(path, found, wanted)
+    texts = [
+        TextFile(sheet_as_text(file, wanted) if start in _WORKBOOK else Delimited.open(file, wanted), wanted, keys)
+        for (file, keys), start in zip(found, starts, strict=True)
+    ]
+    return TextSource(path, texts, wanted, levels)
 
 
-def _typed(cells: Cells) -> Any:
-    """Plain numbers become numbers. All else stays as it was written."""
-    text = cells.text if cells.plain is None else pc.if_else(np.isnan(cells.plain), None, cells.text)
-    if matches(text.drop_null(), r"[-+]?\d+").all():
-        with suppress(pa.ArrowInvalid):
-            if (whole := text.cast(pa.int64())).cast(pa.string()).equals(text):
-                return whole
-        return cells.text
-    return cells.text if cells.plain is None else pa.array(cells.plain, from_pandas=True)
+def _find(path: File) -> list[tuple[File, dict[str, str | None]]]:
+    """The files in order, each with the values that folders such as year=2024 give all its rows."""
+    name = os.path.expanduser(path.path)
+    if name != "-" and os.path.isdir(name):
+        root, files = Path(name), [file for file in Path(name).rglob("*") if _is_table(file)]
+    elif not os.path.exists(name) and re.search(r"[*?]", name):
+        root = Path(os.path.dirname(re.split(r"[*?\[]", name)[0]))
+        files = [file for file in map(Path, glob.glob(name, recursive=True)) if file.is_file()]
+    else:
+        return [(path if path.client is None else replace(path, client=None), {})]
+    # Spark, Dask and Excel leave their own files under such names.
+    files = [
+        file for file in files if not any(re.match(r"[._][^=]*$|~\$", part) for part in file.relative_to(root).parts)
+    ]
+    if not files:
+        raise InputError(f"There is no CSV, TSV, Parquet or xlsx file in {path}.")
+    return [
+        (replace(path, path=file, client=None), _keys(file.relative_to(root))) for file in sorted(files, key=_by_number)
+    ]
 
 
-class ParquetTable(FileTable):
-    def __init__(self, file: File, content: bytes, wanted: Collection[str]) -> None:
-        from pyarrow.parquet import ParquetFile
-
-        with _reading_parquet(file):
-            parquet = self._parquet = ParquetFile(pa.BufferReader(content))
-            # pandas saves an unnamed index as a column.
-            own = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
-
-        def fetch(position: int) -> Any:
-            with _reading_parquet(file):
-                return from_arrow(parquet.read([own[position]]).column(0))
-
-        super().__init__(column_names(own, wanted, file), fetch, parquet.metadata.num_rows, file=str(file))
-
-    def original(self, as_text: bool) -> pa.Table:
-        with _reading_parquet(self.file):
-            return self._parquet.read().replace_schema_metadata()
+def _is_table(file: Path) -> bool:
+    ending = Path(file.name.lower().removesuffix(".gz")).suffix
+    return file.is_file() and (ending in _ENDINGS or (not ending and File(file).start(4) == _PARQUET))
 
 
-@contextmanager
-def _reading_parquet(file: object) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {file} as Parquet: {error}") from None
+def _by_number(file: Path) -> list[tuple[str, int]]:
+    """Puts part.9 before part.10."""
+    return [(words, int(digits or 0)) for words, digits in re.findall(r"(\D*)(\d*)", str(file))]
+
+
+def _keys(within: Path) -> dict[str, str | None]:
+    pairs = (map(unquote, folder.split("=", 1)) for folder in within.parent.parts if "=" in folder)
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}

@@ -47,6 +47,16 @@ def _number(mark: str) -> str:
     return rf"[-+]?((({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 
+def forms(words: Words) -> NDArray[np.int64]:
+    """A number for each word, which is the same for words that tell the same about how their column is written."""
+    over_twelve = r"(1[3-9]|[23]\d)"
+    patterns = [
+        *(LIKE_NUMBER, _number("."), _number(","), r"\d+", r"0\d+", r".*\..*", ".*,.*", r".*\..*\..*"),
+        *(LIKE_DATE, rf"{over_twelve}[-/.].*", rf"\d\d?[-/.]{over_twelve}[-/.].*", TRUE_OR_FALSE, *ANSWERS, "None"),
+    ]
+    return np.sum([matches(words, pattern) << place for place, pattern in enumerate(patterns)], axis=0, dtype=np.int64)
+
+
 def marks_shown(words: Words) -> set[str]:
     """The decimal marks that some word proves, and ".," if one shows points between thousands, as 1.234,5 does."""
     point, comma = matches(words, _number(".")), matches(words, _number(","))
@@ -54,20 +64,25 @@ def marks_shown(words: Words) -> set[str]:
     return {mark for mark, proves in shown.items() if proves.any()}
 
 
-def read_numbers(words: Words, mark: str | None, elsewhere: set[str], quote: Quote) -> NDArray[np.float64]:
-    """NaN where a word is no number. `elsewhere` holds the marks that the rest of the file shows."""
+def _bare(words: Words) -> Words:
     words = pc.replace_substring(words, "−", "-")
     if signs := pc.extract_regex(words[:1000], f"(?P<sign>{_CURRENCY})").drop_null():
         words = pc.replace_substring_regex(words, f"[{_GAPS}]?[{signs[0]['sign']}][{_GAPS}]?", "")  # One currency.
-    legal = {mark: matches(words, _number(mark)) for mark in ".,"}
-    mark = mark or _decimal_mark(words, legal["."], legal[","], elsewhere, quote)
+    return words
+
+
+def read_numbers(words: Words, mark: str) -> NDArray[np.float64]:
+    """NaN where a word is no number."""
+    words = _bare(words)
     digits = pc.replace_substring_regex(words, f"[{',' if mark == '.' else '.'}{_GAPS}]", "")
-    digits = pc.if_else(legal[mark], pc.replace_substring(digits, ",", "."), None)
+    digits = pc.if_else(matches(words, _number(mark)), pc.replace_substring(digits, ",", "."), None)
     return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _decimal_mark(words: Words, point: Mask, comma: Mask, elsewhere: set[str], quote: Quote) -> str:
-    """Only a word such as 1.234 or 1,234 is legal under both marks and means two things."""
+def decimal_mark(words: Words, elsewhere: set[str], quote: Quote) -> str:
+    """`elsewhere` holds the marks that the rest of the file shows. Only words such as 1.234 and 1,234 leave doubt."""
+    words = _bare(words)
+    point, comma = (matches(words, _number(mark)) for mark in ".,")
     if (point & ~comma).sum() > (comma & ~point).sum():
         return "."
     shown = {",", *marks_shown(words), *(elsewhere & {".,"})} if (comma & ~point).any() else elsewhere
@@ -83,20 +98,33 @@ def _decimal_mark(words: Words, point: Mask, comma: Mask, elsewhere: set[str], q
     return ","
 
 
+def is_day_first(words: Words, quote: Quote) -> bool | None:
+    """Whether 03/04/2024 is in April, or None if no word depends on that."""
+    year_last, parts = _year_last(words)
+    first, second = parts[0].astype(int), parts[2].astype(int)
+    year_last[year_last] = first != second
+    day_first = bool((first > 12).any() or (parts[1] == ".").all())
+    if year_last.any() and day_first == (second > 12).any():
+        raise InputError(
+            f"{quote(year_last)}, and the column does not settle whether the day or the month comes first. "
+            "Say which: --day-first or --month-first (in Python, nllfit.File(path, day_first=True))."
+        )
+    return day_first if year_last.any() else None
+
+
+def _year_last(words: Words) -> tuple[Mask, pd.DataFrame]:
+    """The dates that end in a year, and their first number, separator, second number, year and time."""
+    chosen = matches(words, f"({_YEAR_LAST}){_TIME}")
+    text = pd.Series(words.filter(chosen).to_pylist(), np.flatnonzero(chosen), dtype=object)
+    return chosen, text.str.extract(r"(\d+)(\D)(\d+)\D(\d+)(.*)")
+
+
 def read_dates(words: Words, day_first: bool | None, quote: Quote) -> pd.Series:
     """In UTC, with NaT where a word is no date."""
     text = pd.Series(pc.if_else(matches(words, LIKE_DATE), words, None).to_pylist(), dtype=object)
-    if (year_last := matches(words, f"({_YEAR_LAST}){_TIME}")).any():
-        parts = text[year_last].str.extract(r"(\d+)(\D)(\d+)\D(\d+)(.*)")
+    if len(parts := _year_last(words)[1]):
         first, second, year = (parts[position].astype(int) for position in (0, 2, 3))
-        if day_first is None:
-            day_first = bool((first > 12).any() or (parts[1] == ".").all())
-            year_last[year_last] = first != second
-            if day_first == (second > 12).any() and year_last.any():
-                raise InputError(
-                    f"{quote(year_last)}, and the column does not settle whether the day or the month comes first. "
-                    "Say which: --day-first or --month-first (in Python, nllfit.File(path, day_first=True))."
-                )
+        day_first = is_day_first(words, quote) if day_first is None else day_first
         day, month = (first, second) if day_first else (second, first)
         if (unclear := year.between(50, 68)).any():
             raise InputError(

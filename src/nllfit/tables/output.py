@@ -1,67 +1,106 @@
-"""Writing a file's table with new columns beside its own."""
+"""Writing tables as CSV, TSV, Parquet or JSON lines."""
 
 import gzip
 import json
 import math
+import shutil
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nllfit.blocks import Blocks
+from nllfit.blocks.streamed import Streamed
 from nllfit.errors import InputError
-from nllfit.tables.files import FileTable
 from nllfit.tables.header import fold
 from nllfit.tables.notation import LIKE_NUMBER, matches
 from nllfit.writing import write_atomically
 
-_BATCH_ROWS = 65_536
+_BATCH_ROWS = 32_768
 
 
-def write_table(table: FileTable, added: Mapping[str, Any], out: Path | None) -> None:
-    """Write in the format that the file's ending names, or as CSV to standard output."""
-    write = writer_for(out)
-    whole = table.original(as_text=write not in (_write_parquet, _write_json_lines))
-    prefix, taken = "", set(map(fold, whole.column_names))
-    while any(fold(prefix + name) in taken for name in added):
-        prefix += "predicted_"
-    for name, values in added.items():
-        if values.dtype == object:  # Classes, which may mix words and numbers.
-            values = [str(value) if value == value else None for value in values]
-        whole = whole.append_column(prefix + name, pa.array(values, from_pandas=True))
-    if out is None:
-        write(whole, sys.stdout.buffer)
-        return
-    with write_atomically(out) as file:
-        is_packed = out.suffix.lower() == ".gz"
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) if is_packed else nullcontext(file) as stream:
-            write(whole, stream)
+class Format(NamedTuple):
+    is_text: bool
+    """Whether it has no types, so that a text file's cells can go into it as they were spelled."""
+    encode: Callable[[pa.Table], Any]
+    """The part of the work that blocks can do side by side."""
+    write: Callable[[Iterator[Any], Any], None]
 
 
-def writer_for(out: Path | None) -> Callable[[pa.Table, Any], None]:
-    writers: dict[str, Callable[[pa.Table, Any], None]] = {
-        **dict.fromkeys(("", ".csv", ".txt"), partial(_write_text, separator=",")),
-        ".tsv": partial(_write_text, separator="\t"),
-        ".parquet": _write_parquet,
-        **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
+def format_of(out: Path | None) -> Format:
+    """The one that the file's ending names, or CSV for standard output."""
+    formats = {
+        **dict.fromkeys(("", ".csv", ".txt"), Format(True, partial(_as_text, ","), _write_lines)),
+        ".tsv": Format(True, partial(_as_text, "\t"), _write_lines),
+        ".parquet": Format(False, _with_distinct_names, _write_parquet),
+        **dict.fromkeys((".jsonl", ".ndjson"), Format(False, _as_json_lines, _write_lines)),
     }
     ending = Path(out.name.lower().removesuffix(".gz")).suffix if out else ""
-    if ending not in writers:
+    if ending not in formats:
         raise InputError(f"Cannot write a {ending} file. End the name in .csv, .tsv, .parquet or .jsonl.")
-    return writers[ending]
+    return formats[ending]
 
 
-def _write_text(table: pa.Table, file: Any, separator: str) -> None:
+def beside(table: pa.Table, added: Mapping[str, Any]) -> pa.Table:
+    """With more columns, which all take a prefix if any of their names is taken."""
+    prefix, taken = "", set(map(fold, table.column_names))
+    while any(fold(prefix + name) in taken for name in added):
+        prefix += "predicted_"
+    columns = [
+        pa.array([str(value) if value == value else None for value in values], pa.string())
+        if values.dtype == object  # Classes, which may mix words and numbers.
+        else pa.array(values, from_pandas=True)
+        for values in added.values()
+    ]
+    return pa.Table.from_arrays([*table.columns, *columns], [*table.column_names, *(prefix + name for name in added)])
+
+
+def write_table(table: pa.Table, out: Path | None) -> None:
+    size = _BATCH_ROWS if format_of(out).write is _write_lines else len(table) or 1
+    batches = [table[first : first + size] for first in range(0, len(table) or 1, size)]
+    _write(Streamed([batches.__iter__]), out, nullcontext(sys.stdout.buffer) if out is None else write_atomically(out))
+
+
+def write_blocks(tables: Blocks[pa.Table], out: Path | None) -> None:
+    """Making a late block may fail, so even standard output gets nothing until the last is made."""
+    _write(tables, out, _held_back() if out is None else write_atomically(out))
+
+
+def _write(tables: Blocks[pa.Table], out: Path | None, destination: Any) -> None:
+    _, encode, write = format_of(out)
+    is_packed = out is not None and out.suffix.lower() == ".gz"
+    with destination as file, gzip.GzipFile("", "wb", 6, file, mtime=0) if is_packed else nullcontext(file) as stream:
+        write(tables.each(encode), stream)
+        stream.flush()
+
+
+@contextmanager
+def _held_back() -> Iterator[Any]:
+    with tempfile.TemporaryFile() as draft:
+        yield draft
+        draft.seek(0)
+        shutil.copyfileobj(draft, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def _write_lines(blocks: Iterable[tuple[bytes, bytes]], file: Any) -> None:
+    for number, (header, lines) in enumerate(blocks):
+        file.write(lines if number else header + lines)
+
+
+def _as_text(separator: str, table: pa.Table) -> tuple[bytes, bytes]:
     """Arrow's own writer would put quotes round every cell that came from a text file, numbers too."""
-    file.write((separator.join(_as_fields(pa.array(table.column_names), separator).to_pylist()) + "\n").encode())
-    for batch in table.to_batches(_BATCH_ROWS):
-        lines = pc.binary_join_element_wise(*(_as_fields(column, separator) for column in batch.columns), separator)
-        file.write("\n".join([*lines.to_pylist(), ""]).encode())
-    file.flush()
+    header = separator.join(_as_fields(pa.array(table.column_names), separator).to_pylist())
+    fields = (_as_fields(column.combine_chunks(), separator) for column in table.columns)
+    lines = pc.binary_join_element_wise(*fields, separator)
+    return f"{header}\n".encode(), "\n".join([*lines.to_pylist(), ""]).encode()
 
 
 def _as_fields(column: pa.Array, separator: str) -> pa.Array:
@@ -79,16 +118,18 @@ def _as_fields(column: pa.Array, separator: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, f'[{separator};\t"\r\n]'), quoted, text)
 
 
-def _write_parquet(table: pa.Table, file: Any) -> None:
+def _write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
     from pyarrow import parquet
 
-    parquet.write_table(_with_distinct_names(table), file)
+    first = next(tables)
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))
 
 
-def _write_json_lines(table: pa.Table, file: Any) -> None:
-    for batch in _with_distinct_names(table).to_batches(_BATCH_ROWS):
-        lines = (json.dumps(_finite(row), ensure_ascii=False, default=str) + "\n" for row in batch.to_pylist())
-        file.write("".join(lines).encode())
+def _as_json_lines(table: pa.Table) -> tuple[bytes, bytes]:
+    rows = map(_finite, _with_distinct_names(table).to_pylist())
+    return b"", "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows).encode()
 
 
 def _finite(value: Any) -> Any:

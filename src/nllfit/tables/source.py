@@ -1,116 +1,147 @@
-"""Whatever the user passes as `data`, as blocks of rows that can be read again."""
+"""Whatever the user passes as `data`: opened, so that its names are known, but not yet read."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from nllfit.blocks import Blocks, InMemory, lots
 from nllfit.errors import InputError
-from nllfit.tables.columns import Level, from_arrow, from_series
+from nllfit.tables.columns import Labels, Level, is_factor
+from nllfit.tables.memory import from_mapping, from_other_frame, from_pandas
 from nllfit.tables.options import File
 from nllfit.tables.table import Table
 
+Levels: TypeAlias = Mapping[str, Collection[Level]]
+
 
 class Source:
-    """Tables with the same columns. Anything learned from them must merge across them."""
+    """Either one table in memory, or blocks of rows that are never all in one place."""
 
-    def __init__(self, tables: Iterable[Table]) -> None:
-        self._tables = tables
-        self.first = next(iter(tables))
+    names: list[str]
+    remedy = ""
+    """How to do with streamed rows what needs them all at once."""
 
-    def __iter__(self) -> Iterator[Table]:
-        return iter(self._tables)
+    def is_streamed(self, columns: Sequence[str]) -> bool:
+        return False
+
+    def whole(self) -> Table:
+        raise NotImplementedError
+
+    def stream(self, columns: Sequence[str]) -> Blocks[Table]:
+        """At least one table, with these columns alone."""
+        raise NotImplementedError
+
+    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[Table]:
+        """Like `stream`, but each table also has the other columns, and all give `original` the same types."""
+        return self.stream(self.names)
+
+    def may_be_factor(self, name: str) -> bool:
+        return True
+
+    def factors(self, columns: Sequence[str]) -> set[str]:
+        """The columns that name groups, to judge by all the blocks."""
+        doubtful = list(filter(self.may_be_factor, columns))
+        found = self.stream(doubtful).total(_some_levels, _merge_levels) if doubtful else {}
+        return {name for name, labels in found.items() if is_factor(labels)}
+
+    def tables(self, columns: Sequence[str]) -> Blocks[Table]:
+        return self.stream(self.checked(columns)) if self.is_streamed(columns) else InMemory([self.whole()])
+
+    def header(self, columns: Sequence[str]) -> Table:
+        """A table that says which of these columns are factors. It need have no rows."""
+        return _Header(self.names, self.factors(self.checked(columns))) if self.is_streamed(columns) else self.whole()
+
+    def held(self, columns: Sequence[str], user: str) -> Table:
+        """The whole table, for a `user` that cannot work block by block."""
+        if self.is_streamed(columns):
+            raise InputError(f"{user} needs all the rows in memory at once, and these are streamed. {self.remedy}")
+        return self.whole()
+
+    def sample(self, columns: Sequence[str], share: float) -> Table:
+        """About this share of the rows, from all along them."""
+        return from_pandas(pd.concat(self.tables(columns).each(partial(_some_rows, share)), ignore_index=True))
+
+    def check_weights(self, weights: Any, columns: Sequence[str]) -> None:
+        if not isinstance(weights, str | None) and self.is_streamed(columns):
+            raise InputError("These rows are streamed, so their weights must be one of their columns. Give its name.")
+
+    def check_output(self, out: Path | None) -> None:
+        """Refuse to write over the data, or into their folder, where a later read would take the output for more."""
+
+    def checked(self, columns: Sequence[str]) -> list[str]:
+        for name in columns:
+            Table(self.names, np.zeros, 0).column(name)
+        return list(dict.fromkeys(columns))
 
 
-def open_source(data: Any, wanted: Collection[str] = ()) -> Source:
-    """`wanted` names columns that the data should have, which is how the header of a file is found."""
+class _Resident(Source):
+    def __init__(self, table: Table) -> None:
+        self.names, self._table = table.names, table
+
+    def whole(self) -> Table:
+        return self._table
+
+
+class _Header(Table):
+    def __init__(self, names: list[str], factors: set[str]) -> None:
+        super().__init__(names, lambda _: np.zeros(0), 0)
+        self._factors = factors
+
+    def is_factor(self, name: str) -> bool:
+        return name in self._factors
+
+
+def open_source(data: Any, wanted: Collection[str] = (), levels: Callable[[], Levels] = dict) -> Source:
+    """`wanted` names columns that the data should have, which is how the header of a file is found.
+
+    `levels` gives a fitted model's levels by column, which settle how a file's words are read.
+    """
     if isinstance(data, Source):
         return data
-    return Source([open_table(data, wanted)])
-
-
-def open_table(
-    data: Any, wanted: Collection[str] = (), levels: Callable[[], Mapping[str, Collection[Level]]] = dict
-) -> Table:
-    """`levels` gives a fitted model's levels by column, which settle how a file's words are read."""
     if isinstance(data, Table):
-        return data
-    if isinstance(data, str | os.PathLike | File):
-        from nllfit.tables.files import read_file
-
-        return read_file(data if isinstance(data, File) else File(data), wanted, levels())
+        return _Resident(data)
     if isinstance(data, pd.DataFrame):
-        return from_pandas(data)
+        return _Resident(from_pandas(data))
     if isinstance(data, Mapping):
-        return _from_mapping(data, wanted)
-    return _from_other_frame(data)
+        return _Resident(from_mapping(data, wanted))
+    if isinstance(data, str | os.PathLike | File):
+        from nllfit.tables.files import open_files
+
+        return open_files(data if isinstance(data, File) else File(data), wanted, levels())
+    if is_dask(data):
+        from nllfit.tables.partitions import DaskSource
+
+        return DaskSource(data)
+    return _Resident(from_other_frame(data))
 
 
-def from_pandas(frame: pd.DataFrame) -> Table:
-    def fetch(position: int) -> pd.Series:
-        return from_series(frame[frame.columns[position]])
-
-    return Table([str(name) for name in frame.columns], fetch, len(frame), index=frame.index)
+def open_table(data: Any, wanted: Collection[str] = (), levels: Callable[[], Levels] = dict) -> Table:
+    """All the rows as one table, however large a file is."""
+    return open_source(data, wanted, levels).whole()
 
 
-def _from_mapping(data: Mapping[Any, Any], wanted: Collection[str]) -> Table:
-    columns = {str(name): _as_column(str(name), values) for name, values in data.items()}
-    sizes = {name: column.shape[0] for name, column in columns.items() if column.ndim}
-    ruling = max(sizes, key=lambda name: (name in wanted, sizes[name]), default="")
-    n_rows, names = sizes.get(ruling, 1 if columns else 0), list(columns)
-
-    def fetch(position: int) -> Any:
-        name, column = names[position], columns[names[position]]
-        if column.ndim == 0:
-            return np.full(n_rows, column)
-        if column.ndim > 2:
-            raise InputError(f"{name!r} has {column.ndim} dimensions. Give a column or a matrix.")
-        if column.shape[0] != n_rows:
-            raise InputError(f"{name!r} has {column.shape[0]:,} rows, but {ruling!r} has {n_rows:,}.")
-        return from_series(column) if isinstance(column, pd.Series) else column
-
-    return Table(names, fetch, n_rows)
+def is_dask(data: Any) -> bool:
+    return "dask.dataframe" in sys.modules and isinstance(data, sys.modules["dask.dataframe"].DataFrame)
 
 
-def _as_column(name: str, values: Any) -> Any:
-    if isinstance(values, pd.Series) or sparse.issparse(values):
-        return values
-    if isinstance(values, np.ma.MaskedArray):
-        return pd.Series(values) if values.ndim == 1 else np.ma.filled(values.astype(float), np.nan)
-    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
-        return pd.Series(values)
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise InputError(f"The rows of {name!r} differ in length.") from None
-    # NumPy would turn the NaN in ["a", nan] into the text "nan".
-    return (
-        pd.Series(values)
-        if isinstance(values, list | tuple) and array.ndim == 1 and array.dtype.kind in "OU"
-        else array
-    )
+def _some_levels(table: Table) -> dict[str, Labels]:
+    columns = {name: table.labels(name) for name in table.names}
+    return {name: Labels(np.zeros(0, np.intp), c.levels[:1000], c.declared) for name, c in columns.items()}
 
 
-def _from_other_frame(data: Any) -> Table:
-    import narwhals as nw
+def _merge_levels(first: dict[str, Labels], second: dict[str, Labels]) -> dict[str, Labels]:
+    return {
+        name: Labels(a.codes, list(dict.fromkeys([*a.levels, *b.levels]))[:20_000], a.declared or b.declared)
+        for (name, a), b in zip(first.items(), second.values(), strict=True)
+    }
 
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    if not isinstance(frame, nw.DataFrame):
-        raise InputError(
-            f"Cannot read a table from a {type(data).__name__}. "
-            "Give a data frame, a path, or a dict of columns such as {'X': matrix, 'y': values}."
-        )
-    names = frame.columns
 
-    def fetch(position: int) -> pd.Series:
-        column = frame.get_column(names[position])
-        if column.dtype == nw.Categorical and frame.implementation.is_polars():  # Unlike an Enum, it has no set order.
-            column = column.cast(nw.String)
-        return from_arrow(column.to_arrow())
-
-    return Table(names, fetch, len(frame))
+def _some_rows(share: float, table: Table) -> pd.DataFrame:
+    some = table.take(np.flatnonzero(lots(table.first_row, table.n_rows) < share))
+    return pd.DataFrame({name: pd.Series(some.column(name)).reset_index(drop=True) for name in table.names})

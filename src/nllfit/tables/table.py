@@ -1,14 +1,26 @@
 """A block of rows with named columns, which knows where it came from."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
 from nllfit.errors import InputError, unknown
 from nllfit.tables.columns import Labels, Numbers, is_factor, is_number, to_labels, to_numbers
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file or partition that rows came from."""
+
+    name: str
+
+    def place(self, row: int) -> str:
+        return f"data row {row + 1:,} of {self.name}"
 
 
 class Table:
@@ -21,21 +33,37 @@ class Table:
         n_rows: int,
         *,
         index: Any = None,
-        file: str | None = None,
+        origin: Origin | None = None,
         first_row: int = 0,
     ) -> None:
         """`fetch` gives the column at a position: a pandas Series, a NumPy array or a SciPy sparse matrix."""
         self.names, self._fetch, self.n_rows = list(names), fetch, n_rows
-        self.index, self.file, self.first_row = index, file, first_row
+        self.index, self.origin, self.first_row = index, origin, first_row
         self._columns: dict[str, Any] = {}
         self._labels: dict[str, Labels] = {}
 
     def place(self, row: int) -> str:
         """How to find a row, for a message."""
-        number = self.first_row + row + 1
-        if self.file:
-            return f"data row {number:,} of {self.file}"
-        return f"row {number:,} (index {number - 1 if self.index is None else self.index[row]})"
+        if self.origin is None:
+            return f"row {row + 1:,} (index {row if self.index is None else self.index[row]})"
+        return self.origin.place(self.first_row + row) + ("" if self.index is None else f" (index {self.index[row]})")
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """Tells it from the other blocks of its source."""
+        return self.origin.name if self.origin else "", self.first_row
+
+    def emptied(self) -> "Table":
+        """With no columns, but still able to name its rows."""
+        return Table([], [].__getitem__, self.n_rows, index=self.index, origin=self.origin, first_row=self.first_row)
+
+    def original(self, as_text: bool) -> pa.Table:
+        """The columns, for writing out again. A text file's are as it spelled them, or else typed."""
+        columns = {name: self.column(name) for name in self.names}
+        try:
+            return pa.table({name: pa.array(c, from_pandas=True) for name, c in columns.items() if c.ndim == 1})
+        except pa.ArrowException as error:
+            raise InputError(f"A column of the table cannot be written to a file: {error}.") from None
 
     def take(self, rows: NDArray[np.intp]) -> "Table":
         """Some of the rows. Messages still name them as they stand in the whole table."""
@@ -96,9 +124,7 @@ class _View(Table):
         names = [*whole.names, *(name for name in own if name not in whole.names)]
         index = whole.index if rows is None or whole.index is None else whole.index[rows]
         count = whole.n_rows if rows is None else len(rows)
-        super().__init__(
-            names, lambda position: self._take_column(names[position]), count, index=index, file=whole.file
-        )
+        super().__init__(names, lambda position: self._take_column(names[position]), count, index=index)
         self._whole, self._rows, self._own = whole, rows, own
 
     def _take_column(self, name: str) -> Any:

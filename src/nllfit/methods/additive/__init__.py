@@ -17,6 +17,7 @@ class Additive(Method):
     """Each parameter is a sum of terms, on its link scale. A parameter with no formula is a constant."""
 
     name = "additive"
+    works_in_blocks = True
 
     errors: Literal["model", "robust"] = "model"
     """Standard errors from the observed information, or from the HC0 sandwich."""

@@ -65,7 +65,7 @@ def draw_walls_in(objective: Objective, x: Array) -> bool:
     sample, walls = objective.sample, objective.rows.walls
     raw = np.hstack([sample.layout.raw(block.matrices, x) for block in sample.blocks])
     is_split = np.zeros(len(raw), bool)
-    for parameter, at in sample.blocks[0].family.layout():
+    for parameter, at in sample.glimpse.family.layout():
         logs = wall_scale(parameter, raw[at])
         room = np.minimum(logs.min(axis=1) - walls[0, at], walls[1, at] - logs.max(axis=1))
         is_split[at] = (np.ptp(logs, axis=1) > _WIDEST_RANGE) & (room < _WIDEST_RANGE / 2)
@@ -82,7 +82,7 @@ def _flat_directions(objective: Objective, result: Result) -> Array:
         lines = zip(sample.layout.parameters, sample.layout.places, objective.units, strict=True)
         return sum((moved := block.matrices[i].times(root[at]) / unit).T @ moved for i, at, unit in lines)
 
-    sizes, rotation = np.linalg.eigh(sample.total(squares))
+    sizes, rotation = np.linalg.eigh(sample.blocks.total(squares))
     candidates = (root @ rotation[:, sizes > BOUNDLESS**2]).T
     flat = [direction for direction in candidates if objective.reach(direction) > BOUNDLESS]
     for level in np.flatnonzero(diagonal > (BOUNDLESS * objective.units[0]) ** 2):

@@ -1,7 +1,6 @@
 """Finding aliased columns, and whitening those that are nearly so."""
 
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -12,7 +11,6 @@ from nllfit.formula.pieces import Dense
 from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.sums import Rows
 from nllfit.optimize.curvature import Curvature
-from nllfit.parallel import map_threads
 
 SOUND_PIVOT = 1e-5
 """While earlier columns leave this share of each column's sum of squares, the columns are used as they are."""
@@ -33,7 +31,7 @@ class Whitening:
     """0 unless the first of the columns is the intercept."""
     transform: Array
 
-    def apply(self, block: Block) -> None:
+    def apply(self, block: Block) -> Block:
         matrix = block.matrices[self.parameter]
         others = [i for i, columns in enumerate(matrix.columns) if columns[0] not in self.columns]
         whitened = Dense((self.transform.T @ (matrix.dense(self.columns) - self.origin).T).T)
@@ -41,7 +39,9 @@ class Whitening:
             [whitened, *(matrix.pieces[i] for i in others)],
             [self.columns, *(matrix.columns[i] for i in others)],
         )
-        block.matrices[self.parameter] = Matrix(matrix.n_rows, matrix.width, pieces, columns, matrix.offset)
+        matrices = list(block.matrices)
+        matrices[self.parameter] = replace(matrix, pieces=pieces, columns=columns)
+        return replace(block, matrices=matrices)
 
     def to_users(self, coefficients: Array) -> Array:
         """From the solver's coefficients of these columns to those of the user's own."""
@@ -53,7 +53,7 @@ class Whitening:
 def centre(sample: Rows, gram: Curvature, free_intercepts: list[bool]) -> list[Whitening]:
     """Shifts for the dense columns whose origin is so far off that they pass for the intercept."""
     layout, shifts = sample.layout, []
-    for parameter, matrix in enumerate(sample.blocks[0].matrices):
+    for parameter, matrix in enumerate(sample.glimpse.matrices):
         if not free_intercepts[parameter]:
             continue
         at, columns = layout.places[layout.parameters.index(parameter)], _columns_of_dense_pieces(matrix)
@@ -69,7 +69,7 @@ def condition(rows: Rows, gram: Curvature, unpenalised: Array, norms: Array) -> 
     """Which coefficients are aliased with earlier ones, and how to whiten the rest. `norms` precede any centring."""
     layout, squares = rows.layout, gram.diagonal()
     aliased, whitenings = unpenalised & (np.sqrt(squares) <= _ALIASED_BY_QR * norms), []
-    for parameter, matrix in enumerate(rows.blocks[0].matrices):
+    for parameter, matrix in enumerate(rows.glimpse.matrices):
         places = [at for at, index in zip(layout.places, layout.parameters, strict=True) if index == parameter]
         chosen = np.zeros(layout.size, bool)
         chosen[places[0]] = np.all([unpenalised[at] & ~aliased[at] for at in places], axis=0)
@@ -115,7 +115,7 @@ def _by_qr(rows: Rows, parameter: int, columns: Array, uncentred_norms: Array) -
     def triangle(block: Block) -> Array:
         return _triangle(block.matrices[parameter].dense(columns) * np.sqrt(block.observed.weights)[:, None])
 
-    factor = reduce(lambda top, bottom: _triangle(np.vstack([top, bottom])), map_threads(triangle, rows.blocks))
+    factor = rows.blocks.total(triangle, lambda top, bottom: _triangle(np.vstack([top, bottom])))
     dropped, basis = np.zeros(len(columns), bool), np.zeros((len(factor), 0))
     for j, rest in enumerate(factor.T):
         for _ in range(2):  # Gram-Schmidt is exact when done twice.
@@ -123,7 +123,7 @@ def _by_qr(rows: Rows, parameter: int, columns: Array, uncentred_norms: Array) -
         dropped[j] = np.linalg.norm(rest) < _ALIASED_BY_QR * uncentred_norms[j]
         basis = basis if dropped[j] else np.column_stack([basis, rest / np.linalg.norm(rest)])
 
-    first, norms = rows.blocks[0].matrices[parameter], np.linalg.norm(factor, axis=0)
+    first, norms = rows.glimpse.matrices[parameter], np.linalg.norm(factor, axis=0)
     left = np.abs(np.einsum("ij,ij->j", basis, factor[:, ~dropped]))
     if (left / norms[~dropped]).min() ** 2 > SOUND_PIVOT:
         return dropped, []

@@ -1,23 +1,24 @@
 """What the user should be told about an additive fit."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from nllfit.errors import listed
-from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.likelihood import derivatives
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame
 from nllfit.formula.smooths import RandomIntercept, Smooth
 from nllfit.formula.terms import Product
+from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.inference import Inference
 
-_JUDGED_ROWS = 16_000
+JUDGED_ROWS = 16_000
+"""Smooths are judged on about so many rows. Many more would show up a misfit too slight to matter."""
 
 
-def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
+def diagnose(inference: Inference, total_weight: float, judged: list[tuple[Frame, Block]]) -> Iterator[str]:
     # A smooth whose straight part is already in the formula loses nothing by it.
     for parameter, terms in _names(inference, inference.solution.aliased, Product).items():
         yield (
@@ -28,18 +29,13 @@ def diagnose(inference: Inference, frames: list[Frame]) -> Iterator[str]:
         yield _boundary(inference, parameter, listed(terms))
     has_noise = not inference.layout.is_location.all()
     for predictor, term, _ in inference.terms():
-        if (
-            isinstance(term, RandomIntercept)
-            and predictor == 0
-            and has_noise
-            and term.width >= sum(f.weights.sum() for f in frames)
-        ):
+        if isinstance(term, RandomIntercept) and predictor == 0 and has_noise and term.width >= total_weight:
             yield f"{term.name} has one row for each level, so its spread cannot be told from the noise. Remove it."
-    smooths = [(predictor, term) for predictor, term, _ in inference.terms() if isinstance(term, Smooth)]
-    scores = _scores(inference, frames[0]) if smooths else None
-    for predictor, term in smooths:
-        if scores and _is_too_stiff(
-            term, frames[0], scores.rows, scores.lines[predictor], scores.information[predictor]
+    frames, x = [frame for frame, _ in judged], inference.solution.to_users(inference.solution.estimate.x)
+    found = [derivatives(b.family, inference.layout.raw(b.matrices, x), b.terms) for _, b in judged]
+    for predictor, term, _ in inference.terms():
+        if isinstance(term, Smooth) and _is_too_stiff(
+            term, frames, [(d.gradient[predictor], d.diagonal[predictor]) for d in found]
         ):
             sizes = [len(spline.roughness) for spline in term.splines]
             yield (
@@ -76,7 +72,7 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
             f"(separation). {ending} For finite estimates use a prior, such as method='additive(prior_sd=2.5)'."
         )
     assert solution.boundary is not None
-    block = solution.estimate.objective.sample.blocks[0]
+    block = solution.estimate.objective.sample.glimpse
     moves = layout.changes(block.matrices, solution.boundary.heading)[predictor]
     domain = inference.family.parameters[layout.parameters[predictor]].domain
     limit = f"{domain.upper if moves[np.abs(moves).argmax()] > 0 else domain.lower:g}".replace("inf", "infinity")
@@ -86,33 +82,15 @@ def _boundary(inference: Inference, parameter: str, terms: str) -> str:
     )
 
 
-class _Scores(NamedTuple):
-    rows: Array
-    lines: Array
-    information: Array
-
-
-def _scores(inference: Inference, frame: Frame) -> _Scores:
-    """The gradients in a spread of the frame's rows. Many more rows would show up a misfit too slight to matter."""
-    estimate, layout = inference.solution.estimate, inference.layout
-    step, first, parts = max(frame.n_rows // _JUDGED_ROWS, 1), 0, []
-    for block in estimate.objective.rows.blocks:
-        if first < frame.n_rows:
-            rows = np.arange(0, len(block), step)
-            part = block if step == 1 else block[rows]
-            found = derivatives(part.family, layout.raw(part.matrices, estimate.x), part.terms)
-            parts.append((first + rows, found.gradient, found.hessian[[a == b for a, b in pairs(len(found.gradient))]]))
-        first += len(block)
-    return _Scores(*(np.concatenate(same, axis=-1) for same in zip(*parts, strict=True)))
-
-
-def _is_too_stiff(smooth: Smooth, frame: Frame, rows: Array, score: Array, information: Array) -> bool:
+def _is_too_stiff(smooth: Smooth, frames: list[Frame], slopes: list[tuple[Array, Array]]) -> bool:
     """Whether the scores, summed in bins a few times finer than the knots, are too large to be noise."""
-    if (multiplier := smooth.multiplier(frame)) is not None:
-        score, information = score * multiplier[rows], information * multiplier[rows] ** 2
-    cells = np.zeros(len(rows), np.intp)
+    score, information = map(np.concatenate, zip(*slopes, strict=True))
+    if smooth.by is not None:
+        multiplier = np.concatenate([smooth.multiplier(frame) for frame in frames])
+        score, information = score * multiplier, information * multiplier**2
+    cells = np.zeros(len(score), np.intp)
     for variable, spline in zip(smooth.inputs, smooth.splines, strict=True):
-        x, parts = frame[variable][rows], 4 if len(smooth.inputs) == 1 else 2
+        x, parts = np.concatenate([frame[variable] for frame in frames]), 4 if len(smooth.inputs) == 1 else 2
         place = np.interp(x % spline.period if spline.period else x, spline.knots, np.arange(len(spline.knots)))
         cells = cells * parts * len(spline.knots) + np.round(parts * place).astype(np.intp)
     # Either estimate of a bin's variance can come out too small, so the larger is used.

@@ -56,7 +56,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
     state = Restricted(x, log_strengths, np.zeros(layout.size), np.zeros(len(layout.places)))
     moving = np.array([objective.free[at].any() for at in layout.places])
     # The adjustment is for the spread. A shape can make the location vanish from the model, and would be drawn there.
-    parameters = objective.rows.blocks[0].family.parameters
+    parameters = objective.rows.glimpse.family.parameters
     spread = next((i for i, p in enumerate(parameters) if i and (p.domain.lower, p.domain.upper) == (0, np.inf)), None)
     moving &= [i == spread or (i == 0 and bool(penalties.learned)) for i in layout.parameters]
     # An error e in the slope moves an estimate by about e / √n standard errors, so on many rows a stale one will do.
@@ -103,9 +103,13 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
 
 
 def _refresh_slope(objective: Objective, state: Restricted, steps: Array) -> None:
-    """The subsample gives the slope well enough, unless it has too few rows for each level of a large factor."""
-    layout = objective.rows.layout
-    rows = objective.sample if 100 * layout.size < len(objective.sample) else objective.rows
+    """The subsample gives the slope well enough, unless it has too few rows for each level of a large factor.
+
+    Its error moves a penalty by an amount that falls as 1 / √n, and so shows only where the rows are not yet many.
+    """
+    layout, count = objective.rows.layout, len(objective.sample)
+    is_enough = 100 * layout.size < count and not (len(state.log_strengths) and len(objective.rows) < 6 * count)
+    rows = objective.sample if is_enough else objective.rows
     curvature = (objective.sums(state.x) if rows is objective.rows else rows.sums(state.x, True)).curvature
     assert curvature is not None
     location = curvature.plus(objective.precision).inverse(objective.free & layout.is_location)

@@ -1,24 +1,32 @@
 """The steps of an additive fit, from a problem to its record."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from nllfit.formula.design import learn_design, side_variables
+from nllfit.families.base import Family
+from nllfit.formula.design import Design, learn_design, side_variables
 from nllfit.formula.expressions import quote
-from nllfit.formula.frame import Variable
+from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Side
-from nllfit.formula.terms import Factor, learn_levels
+from nllfit.formula.smooths import Smooth
+from nllfit.formula.terms import Factor
 from nllfit.methods.additive.blocks import Block
-from nllfit.methods.additive.diagnosis import diagnose
+from nllfit.methods.additive.diagnosis import JUDGED_ROWS, diagnose
 from nllfit.methods.additive.inference import Inference
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.penalties import PriorSd, make_penalties
 from nllfit.methods.additive.robust import sandwich
 from nllfit.methods.additive.solver import solve
+from nllfit.methods.additive.subsample import needs_subsample
+from nllfit.methods.additive.sums import Rows
 from nllfit.methods.base import Fit
 from nllfit.methods.convexity import convexity_note
+from nllfit.methods.outcome import Outcome
 from nllfit.methods.problem import Problem
 from nllfit.parallel import one_blas_thread
 
@@ -27,36 +35,30 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
     sides = [problem.sides.get(parameter.name, Side()) for parameter in problem.family.parameters]
     if not problem.family.has_intercept:  # It is kept for coding and aliasing, and then handed to the next parameter.
         sides[:2] = (replace(side, intercept=True) for side in sides[:2])
-    variables = [variable for side in sides for variable in side_variables(side, problem.source.first)]
+    variables = [variable for side in sides for variable in side_variables(side, problem.header)]
     by = [Variable(quote(cluster), "labels")] if cluster else []
     frames = problem.read([*variables, *by])
     family, designs = problem.family, [learn_design(side, frames) for side in sides]
-    clusters = Factor(str(by[0]), by[0], learn_levels(frames, by[0])) if by else None
-    wholes = [
-        Block(
-            family,
-            [design.build(frame, problem.n_rows) for design in designs],
-            problem.outcome.observe(frame),
-            clusters and clusters.codes(frame),
-        )
-        for frame in frames
-    ]
-    layout = Layout.of(family.owners, designs, wholes[0].matrices[0])
+    clusters = Factor(str(by[0]), by[0], frames.levels(by[0])) if by else None
+    build = partial(_build, problem.outcome, designs, clusters, frames.n_rows)
+    has_smooths = any(isinstance(term, Smooth) for design in designs for term in design.terms)
+    judged = frames.some(JUDGED_ROWS if frames.n_rows > 2 * JUDGED_ROWS else frames.n_rows) if has_smooths else []
+    rows = _prepare(frames, build, family, designs)
+    layout = rows.layout
+    del frames  # On a cluster, this frees the columns that the blocks were made from.
 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
     with np.errstate(all="ignore"), one_blas_thread() if layout.core_size < 1000 else nullcontext():
-        penalties = make_penalties(family, designs, layout, prior_sd, wholes)
-        solution = solve(wholes, layout, penalties, [side.intercept for side in sides], problem.seed)
+        penalties = make_penalties(family, designs, layout, prior_sd, rows.blocks)
+        solution = solve(rows, penalties, [side.intercept for side in sides], problem.seed)
         errors = (
             sandwich(solution.estimate, problem.total_weight, len(clusters.levels) if clusters else None)
             if robust
             else None
         )
         inference = Inference(family, designs, layout, penalties, solution, errors)
-        problem.warnings += diagnose(inference, frames)
-        constant = solution.estimate.objective.rows.total(
-            lambda b: b.observed.weights @ b.observed.log_constants(family)
-        )
+        problem.warnings += diagnose(inference, problem.total_weight, [(frame, build(frame)) for frame in judged])
+        constant = rows.blocks.total(lambda block: block.observed.weights @ block.observed.log_constants(block.family))
         tables = {"coefficients": inference.coefficients()}
         if penalties.learned:
             tables |= {"smooths": inference.smooths(), "group_effects": inference.group_effects()}
@@ -80,3 +82,18 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
             history=[float(value - constant) for value in solution.history],
             notes=[convexity, *([f"Standard errors are robust{clustering}."] if robust else [])],
         )
+
+
+def _build(outcome: Outcome, designs: list[Design], clusters: Factor | None, all_rows: int, frame: Frame) -> Block:
+    matrices = [design.build(frame, all_rows) for design in designs]
+    return Block(outcome.family, matrices, outcome.observe(frame), clusters and clusters.codes(frame), frame.first)
+
+
+def _prepare(frames: Frames, build: Callable[[Frame], Block], family: Family, designs: list[Design]) -> Rows:
+    blocks = frames.blocks.map(build).expand(Block.split).keep()
+    glimpse = blocks.first(lambda block: block if len(block) <= 1000 else block[np.arange(1000)])
+    layout = Layout.of(family.owners, designs, glimpse.matrices[0])
+    if needs_subsample(frames.n_rows, layout):
+        return Rows(blocks, layout, frames.n_rows, glimpse)
+    parts = list(blocks.each(lambda block: block))  # So few rows are their own subsample.
+    return Rows.of(parts if len(frames.census.sizes) == 1 else Block.joined(parts).split(), layout)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nllfit.blocks import Blocks
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
@@ -71,7 +72,7 @@ class Penalties:
 
 
 def make_penalties(
-    family: Family, designs: Sequence[Design], layout: Layout, prior_sd: PriorSd, blocks: list[Block]
+    family: Family, designs: Sequence[Design], layout: Layout, prior_sd: PriorSd, blocks: Blocks[Block]
 ) -> Penalties:
     fixed, learned = np.zeros(layout.size), []
     for predictor, (index, at) in enumerate(zip(layout.parameters, layout.places, strict=True)):
@@ -130,10 +131,12 @@ def _named_columns(key: Any, family: Family, designs: Sequence[Design], layout: 
         yield at.start + (_slopes(design) if wanted is None else np.array(named))
 
 
-def _variances(blocks: list[Block], index: int) -> Array:
-    total = sum(block.observed.weights.sum() for block in blocks)
-    means = sum(block.matrices[index].transposed_times(block.observed.weights / total) for block in blocks)
-    variances = sum(_squares_about(block.matrices[index], block.observed.weights / total, means) for block in blocks)
+def _variances(blocks: Blocks[Block], index: int) -> Array:
+    total, sums = blocks.total(
+        lambda b: (b.observed.weights.sum(), b.matrices[index].transposed_times(1.0 * b.observed.weights))
+    )
+    means = sums / total
+    variances = blocks.total(lambda block: _squares_about(block.matrices[index], block.observed.weights / total, means))
     return np.where(variances > 1e-24 * means**2, variances, 0)
 
 

@@ -1,6 +1,5 @@
 """Sandwich covariances, which hold when the family is wrong or rows in a cluster are alike."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from nllfit.formula.pieces import Coded
 from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.solver import Optimum
 from nllfit.optimize.curvature import Inverse
-from nllfit.parallel import map_shares
 
 
 class Sandwich(NamedTuple):
@@ -25,29 +23,35 @@ class Sandwich(NamedTuple):
 
 
 def sandwich(optimum: Optimum, total_weight: float, cluster_count: int | None) -> Sandwich:
-    objective, layout = optimum.objective, optimum.objective.rows.layout
+    objective, layout, x = optimum.objective, optimum.objective.rows.layout, optimum.x
 
     def scores(block: Block) -> Array:
-        return derivatives(block.family, layout.raw(block.matrices, optimum.evaluated), block.terms).gradient
+        return derivatives(block.family, layout.raw(block.matrices, x), block.terms).gradient
 
     def row_products(block: Block) -> list[tuple[tuple[int, int], Array]]:
         lines = scores(block)
         return [((a, b), lines[a] * lines[b] / block.observed.weights) for a, b in pairs(len(lines))]
 
-    def cluster_sums(share: Sequence[Block]) -> Array:
-        sums = np.zeros((cluster_count or 0, layout.size))
-        for block in share:
-            present, codes = np.unique(block.clusters, return_inverse=True)
-            for line, index, at in zip(scores(block), layout.parameters, layout.places, strict=True):
-                sums[present, at] += block.matrices[index].cross(line, Coded(codes, len(present))).T
-        return sums
+    def cluster_sums(block: Block) -> tuple[Array, Array]:
+        """The clusters in a block, and the sum of the gradient in each."""
+        present, codes = np.unique(block.clusters, return_inverse=True)
+        lines = zip(scores(block), layout.parameters, strict=True)
+        return present, np.vstack([block.matrices[i].cross(line, Coded(codes, len(present))) for line, i in lines]).T
+
+    def merge(total: tuple[Array, Array], more: tuple[Array, Array]) -> tuple[Array, Array]:
+        present, sums = total
+        if len(present) < (count := cluster_count or 0):
+            sums = np.zeros((count, layout.size))
+            sums[present] = total[1]
+        sums[more[0]] += more[1]
+        return np.arange(count), sums
 
     if cluster_count is None:
         meat = objective.rows.weighted_products(row_products).dense()
     elif cluster_count < 2:
         raise InputError("Cluster-robust errors need at least two clusters.")
     else:
-        sums = np.sum(map_shares(cluster_sums, objective.rows.blocks), axis=0)
+        _, sums = objective.rows.blocks.total(cluster_sums, merge)
         meat = sums.T @ sums
     meat += np.diag(objective.precision)  # A prior's doubt is no less real for the likelihood's being wrong.
     scale = np.sqrt(np.where(meat.diagonal() > 0, meat.diagonal(), 1))

@@ -8,6 +8,7 @@ from nllfit.formula.pieces import Dense
 from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.evidence import DIFFERENCE
 from nllfit.methods.additive.solver import Optimum
+from nllfit.methods.additive.sums import third_derivatives
 
 
 def variance_gradients(posterior: Optimum, influence: Array) -> Array:
@@ -20,11 +21,11 @@ def variance_gradients(posterior: Optimum, influence: Array) -> Array:
 
     def gradients(block: Block) -> Array:
         sums, squares = np.zeros((layout.size, influence.shape[1])), block.matrices[0].times(influence) ** 2
-        for j, third in sample.third_derivatives(block, posterior.x, steps):
+        for j, third in third_derivatives(layout, block, posterior.x, steps):
             sums[layout.places[j]] = -block.matrices[layout.parameters[j]].cross(third[0], Dense(squares))
         return sums
 
-    return sample.total(gradients)
+    return sample.blocks.total(gradients)
 
 
 def reweighting_variances(posterior: Optimum, influence: Array, sensitivity: Array) -> Array:

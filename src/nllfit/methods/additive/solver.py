@@ -7,11 +7,9 @@ import numpy as np
 from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import has_kink, walls_around
 from nllfit.families.maths import Array
-from nllfit.methods.additive.blocks import Block, subsample
 from nllfit.methods.additive.boundary import Boundary, draw_walls_in, find_boundary, held_coefficients
 from nllfit.methods.additive.conditioning import SOUND_PIVOT, Whitening, centre, condition
 from nllfit.methods.additive.evidence import Restricted, restrict
-from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.penalties import Penalties
 from nllfit.methods.additive.starting import (
@@ -23,10 +21,10 @@ from nllfit.methods.additive.starting import (
     measure_units,
     settle_in_turn,
 )
+from nllfit.methods.additive.subsample import needs_subsample, subsample, with_missed_rows
 from nllfit.methods.additive.sums import Rows
 from nllfit.optimize.curvature import Curvature, Inverse
 from nllfit.optimize.newton import Tolerance, minimize
-from nllfit.parallel import map_threads
 
 _FIRST_ROUNDING = 0.3
 
@@ -67,22 +65,18 @@ class Solution:
             for index, at in zip(layout.parameters, layout.places, strict=True):
                 if index == whitening.parameter:
                     users[at.start + whitening.columns] = whitening.to_users(users[at][whitening.columns])
-        if not self.estimate.objective.rows.blocks[0].family.has_intercept:
+        if not self.estimate.objective.rows.glimpse.family.has_intercept:
             users[layout.places[1].start] -= users[0]
             users[0] = 0
         return users
 
 
-def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_intercept: list[bool], seed: int) -> Solution:
-    """Estimates for the rows in `wholes`, which is emptied so that whitened blocks can take their place in memory."""
-    rows = Rows([block for whole in wholes for block in whole.split()], layout)
-    drawn = subsample(wholes, layout, penalties.unpenalised, seed)
-    wholes.clear()
-    sample, gram, aliased, whitenings = _condition(
-        rows, Rows(drawn, layout) if drawn else rows, penalties, has_intercept
-    )
-
-    aliased[:1] |= not rows.blocks[0].family.has_intercept
+def solve(rows: Rows, penalties: Penalties, has_intercept: list[bool], seed: int) -> Solution:
+    """Whitened blocks may take the place of those in `rows`."""
+    layout = rows.layout
+    sample = subsample(rows, penalties.unpenalised, seed) if needs_subsample(len(rows), layout) else rows
+    sample, gram, aliased, whitenings = _condition(rows, sample, penalties, has_intercept)
+    aliased[:1] |= not rows.glimpse.family.has_intercept
 
     # An intercept carries the start even if it has a prior.
     carriers = penalties.unpenalised
@@ -94,7 +88,7 @@ def solve(wholes: list[Block], layout: Layout, penalties: Penalties, has_interce
     if penalties.learned:
         information = sample.sums(constant, True).curvature
         assert information is not None
-        is_stiff = bool(rows.blocks[0].family.restarts)  # Supple components would weave between the clusters.
+        is_stiff = bool(rows.glimpse.family.restarts)  # Supple components would weave between the clusters.
         log_strengths = penalties.first_strengths(information.diagonal(), layout, len(rows), is_stiff)
         objective.precision = penalties.precision(log_strengths)
     start, guide = _approach(objective, constant, gram_inverse, seed, wants_guide=not penalties.learned)
@@ -126,7 +120,9 @@ def _condition(
 
     def apply(whitenings: list[Whitening]) -> list[Whitening]:
         for whitening in whitenings:
-            map_threads(whitening.apply, rows.blocks if sample is rows else rows.blocks + sample.blocks)
+            rows.transform(whitening.apply)
+            if sample is not rows:
+                sample.transform(whitening.apply)
         return whitenings
 
     firsts = [rows.layout.places[rows.layout.parameters.index(i)].start for i in range(len(has_intercept))]
@@ -134,20 +130,24 @@ def _condition(
     aliased, whitenings = condition(rows, rows.gram() if shifts else whole, unpenalised, norms)
     whitenings = shifts + apply(whitenings)
     gram = sample.gram() if whitenings else gram
-    if sample is not rows and gram.inverse(unpenalised & ~aliased).least_pivot < 1e-10:
-        return rows, rows.gram(), aliased, whitenings  # The subsample missed the few rows that some column rests on.
+    # The subsample may have missed the few rows that some column rests on.
+    while sample is not rows and gram.inverse(unpenalised & ~aliased).least_pivot < 1e-10:
+        squares = (rows.gram() if whitenings else whole).diagonal()
+        if not (larger := with_missed_rows(sample, rows, gram.plus(1e-10 * squares).inverse(unpenalised & ~aliased))):
+            break
+        sample, gram = larger, larger.gram()
     return sample, gram, aliased, whitenings
 
 
 def _objective(rows: Rows, sample: Rows, start: Array, raw: Array, free: Array, precision: Array) -> Objective:
-    few = sample.blocks[0][:8]
+    few = sample.glimpse[:8]
     rows.walls = sample.walls = walls_around(few.family, raw)
     is_known = np.array([not free[at].any() for at in rows.layout.places])
     rows.walls[:, is_known] = [[-np.inf], [np.inf]]
     rows.is_kinked = has_kink(few.family, rows.layout.raw(few.matrices, start), few.observed)
     rows.rounding = sample.rounding = _FIRST_ROUNDING if rows.is_kinked else 0.0
-    negligible = 1e-12 * len(rows) * np.median(rows.blocks[0].observed.weights[:1000])
-    tolerance = Tolerance(negligible, reach=1e-7 if sample is rows else 2e-3)
+    negligible = 1e-12 * len(rows) * np.median(rows.glimpse.observed.weights[:1000])
+    tolerance = Tolerance(negligible, reach=1e-7 if sample is rows else 6e-4)
     return Objective(rows, sample, measure_units(sample, start), tolerance, free, precision, np.zeros(len(free)))
 
 
@@ -155,7 +155,7 @@ def _approach(
     objective: Objective, start: Array, gram_inverse: Inverse, seed: int, wants_guide: bool
 ) -> tuple[Array, Inverse | None]:
     """A point near the optimum, and perhaps a guide to the curvature there."""
-    if objective.rows.blocks[0].family.restarts:
+    if objective.rows.glimpse.family.restarts:
         return best_of_restarts(objective, start, gram_inverse.root, seed), None
     if objective.sample is objective.rows:
         return settle_in_turn(objective, start), None

@@ -17,22 +17,22 @@ from nllfit.optimize.newton import Tolerance, minimize
 
 
 def constant_raw(sample: Rows) -> Array:
-    return Observed.joined([block.observed for block in sample.blocks]).starting_raw(sample.blocks[0].family)
+    return Observed.joined([block.observed for block in sample.blocks]).starting_raw(sample.glimpse.family)
 
 
 def constant_start(sample: Rows, gram_inverse: Inverse, raw: Array) -> Array:
     """The coefficients that come closest to these raw values in every row."""
     layout = sample.layout
-    offsets = sample.total(lambda b: layout.raw(b.matrices, np.zeros(layout.size)) @ b.observed.weights)
-    targets = raw - offsets / sample.total(lambda block: block.observed.weights.sum())
+    offsets = sample.blocks.total(lambda b: layout.raw(b.matrices, np.zeros(layout.size)) @ b.observed.weights)
+    targets = raw - offsets / sample.blocks.total(lambda block: block.observed.weights.sum())
     return gram_inverse.times(
-        sample.total(lambda b: layout.transposed_times(b.matrices, np.outer(targets, b.observed.weights)))
+        sample.blocks.total(lambda b: layout.transposed_times(b.matrices, np.outer(targets, b.observed.weights)))
     )
 
 
 def measure_units(sample: Rows, start: Array) -> Array:
     """What a large change in each predictor is: 1 on a log or logit scale, and otherwise the spread of y."""
-    block, k = sample.blocks[0], len(sample.layout.places)
+    block, k = sample.glimpse, len(sample.layout.places)
     nll, gradient, hessian, _ = derivatives(block.family, sample.layout.raw(block.matrices, start), block.terms)
     if not np.isfinite(nll.sum()):
         raise ConvergenceError(
@@ -49,7 +49,7 @@ def measure_units(sample: Rows, start: Array) -> Array:
 def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int) -> Array:
     """The best of several optima on the subsample. `root` is a square root of the inverse of its Gram matrix."""
     sample, layout = objective.sample, objective.sample.layout
-    family, seen = sample.blocks[0].family, Observed.joined([block.observed for block in sample.blocks])
+    family, seen = sample.glimpse.family, Observed.joined([block.observed for block in sample.blocks])
     on_sample, rng = replace(objective, rows=sample, latest=[]), np.random.default_rng(seed)
     starts = [start, settle_in_turn(on_sample, start)]
     for _ in range(family.restarts):
@@ -71,7 +71,7 @@ def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int)
         sample.walls = objective.rows.walls = walls_around(family, constant_raw(sample), leeway)
         on_sample.latest.clear()
         _, _, best = search()
-    averages = sample.total(lambda block: layout.raw(block.matrices, best) @ block.observed.weights)
+    averages = sample.blocks.total(lambda block: layout.raw(block.matrices, best) @ block.observed.weights)
     relabelled = np.zeros(layout.size)
     for new, old in zip(*np.nonzero(matrix := family.relabelling(averages)), strict=True):
         relabelled[layout.places[new]] += matrix[new, old] * best[layout.places[old]]
@@ -111,13 +111,13 @@ def fit_subsample(objective: Objective, start: Array) -> tuple[Array, float, Inv
 def _rows_in_columns(sample: Rows) -> Array:
     counts = np.full(sample.layout.size, float(len(sample)))
     for index, at in zip(sample.layout.parameters, sample.layout.places, strict=True):
-        matrix = sample.blocks[0].matrices[index]
+        matrix = sample.glimpse.matrices[index]
         for j in matrix.factors():
-            counts[at.start + matrix.columns[j]] = level_counts(sample.blocks, index, j)[:-1]
+            counts[at.start + matrix.columns[j]] = sum(level_counts(block, index, j)[:-1] for block in sample.blocks)
     return counts
 
 
 def hessian_is_costly(sample: Rows) -> bool:
     """Whether a pass with a Hessian costs several without. A factor weighs about as much as six dense columns."""
-    pieces = [piece for index in sample.layout.parameters for piece in sample.blocks[0].matrices[index].pieces]
+    pieces = [piece for index in sample.layout.parameters for piece in sample.glimpse.matrices[index].pieces]
     return sum(6 if isinstance(piece, Coded) else piece.width for piece in pieces) > 30

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nllfit.blocks import InMemory
 from nllfit.families.likelihood import BLOCK_ROWS, derivatives, pairs
 from nllfit.families.maths import Array
 from nllfit.formula.pieces import cross, for_products
 from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.layout import Layout
 from nllfit.optimize.curvature import Curvature, Inverse
-from nllfit.parallel import map_shares, map_threads
 from nllfit.progress import report
 
 Products: TypeAlias = dict[tuple[int, int, int, int], Array]
@@ -31,55 +31,52 @@ class Sums(NamedTuple):
 
 @dataclass
 class Rows:
-    blocks: list[Block]
+    """The functions that it maps close over no `Rows`, since they may be sent to where the blocks are."""
+
+    blocks: Any
+    """`Blocks` of `Block`. Those of a subsample are always `InMemory`, which is a list."""
     layout: Layout
+    count: int
+    glimpse: Block
+    """The first rows, in memory. They show the family, and the pieces that every block is made of."""
     walls: Array = None
     is_kinked: bool = False
     rounding: float = 0.0
     passes: int = 0
 
-    def __len__(self) -> int:
-        return sum(map(len, self.blocks))
+    @staticmethod
+    def of(blocks: Sequence[Block], layout: Layout) -> "Rows":
+        return Rows(InMemory(blocks), layout, sum(map(len, blocks)), blocks[0])
 
-    def total(self, function: Callable[[Block], Array]) -> Array:
-        return sum(map_shares(lambda share: sum(map(function, share)), self.blocks))
+    def __len__(self) -> int:
+        return self.count
+
+    def transform(self, function: Callable[[Block], Block]) -> None:
+        self.blocks, self.glimpse = self.blocks.map(function).keep(), function(self.glimpse)
 
     def sums(self, coefficients: Array, with_curvature: bool, *, walls: bool = True) -> Sums:
-        layout, both = self.layout, pairs(len(self.layout.places))
-
+        layout, limits, rounding = self.layout, self.walls if walls else None, self.rounding
         second = with_curvature or len(layout.places) <= 3 or len(self) < 3 * BLOCK_ROWS
 
-        def add_up(share: Sequence[Block]) -> tuple[Array, Products]:
-            totals, products = np.zeros(layout.size + 2), Products()
-            for block in share:
-                raw = layout.raw(block.matrices, coefficients)
-                nll, gradient, hessian, wall = derivatives(
-                    block.family, raw, block.terms, self.walls if walls else None, self.rounding, second
-                )
-                totals[:2] += nll.sum(), wall
-                totals[2:] += layout.transposed_times(block.matrices, gradient)
-                if with_curvature and np.isfinite(totals[0]):
-                    self._add_products(products, block, zip(both, hessian, strict=True))
-            return totals, products
+        def in_block(block: Block) -> tuple[Array, Products]:
+            raw = layout.raw(block.matrices, coefficients)
+            nll, gradient, hessian, wall = derivatives(block.family, raw, block.terms, limits, rounding, second)
+            totals = np.concatenate([[nll.sum(), wall], layout.transposed_times(block.matrices, gradient)])
+            if not (with_curvature and np.isfinite(totals[0])):
+                return totals, {}
+            return totals, _products(layout, block, zip(pairs(len(raw)), hessian, strict=True))
 
-        shares = map_shares(add_up, self.blocks)
-        totals: Array = sum(totals for totals, _ in shares)
         self.passes += 1
         report(f"pass {self.passes} over {len(self):,} rows")
-        curvature = self._assemble([products for _, products in shares]) if with_curvature else None
+        totals, products = self.blocks.total(in_block)
+        curvature = self._assemble(products) if with_curvature else None
         finite = np.isfinite(totals).all() and (curvature is None or np.isfinite(curvature.core).all())
         return Sums(totals[0] if finite else np.inf, totals[2:], curvature, totals[1])
 
     def weighted_products(self, weights: Callable[[Block], PairWeights]) -> Curvature:
         """Xᵀ W X over all the predictors."""
-
-        def add_up(share: Sequence[Block]) -> Products:
-            products = Products()
-            for block in share:
-                self._add_products(products, block, weights(block))
-            return products
-
-        return self._assemble(map_shares(add_up, self.blocks))
+        layout = self.layout
+        return self._assemble(self.blocks.total(lambda block: _products(layout, block, weights(block))))
 
     def gram(self) -> Curvature:
         """Each predictor's own Xᵀ X, with frequency weights."""
@@ -88,9 +85,8 @@ class Rows:
 
     def largest_changes(self, steps: Array) -> Array:
         """The most that each predictor changes in any row, under a step or under each column of several."""
-        return np.max(
-            map_threads(lambda b: np.abs(self.layout.changes(b.matrices, steps)).max(axis=1), self.blocks), axis=0
-        )
+        layout = self.layout
+        return self.blocks.total(lambda block: np.abs(layout.changes(block.matrices, steps)).max(axis=1), np.maximum)
 
     def log_determinant_slope(self, coefficients: Array, location: Inverse, steps: Array) -> tuple[Array, Array]:
         """The gradient of ½ log det H, where `location` inverts H, the Hessian in the location's coefficients.
@@ -103,42 +99,14 @@ class Rows:
         def slope(block: Block) -> Array:
             lines = np.zeros((len(steps), len(block)))
             leverage = layout.covariances(block.matrices, location.root, location.diagonal, layout.locations)
-            for j, third in self.third_derivatives(block, coefficients, steps):
+            for j, third in third_derivatives(layout, block, coefficients, steps):
                 lines[j] = sum(leverage[:, a, b] * third[place] / (1 + (a == b)) for place, a, b in within)
             return np.r_[layout.transposed_times(block.matrices, lines), lines.sum(axis=1)]
 
-        slopes = self.total(slope)
+        slopes = self.blocks.total(slope)
         return slopes[: layout.size], slopes[layout.size :]
 
-    def third_derivatives(self, block: Block, coefficients: Array, steps: Array) -> Iterator[tuple[int, Array]]:
-        """How the rows' second derivatives change along each predictor whose step is not 0.
-
-        They are central differences over those steps, which spares a second, larger kernel its compilation.
-        """
-        raw = self.layout.raw(block.matrices, coefficients)
-        for j in np.flatnonzero(steps):
-            shift = (steps * (np.arange(len(steps)) == j))[:, None]
-            above, below = (derivatives(block.family, raw + s, block.terms).hessian for s in (shift, -shift))
-            third = (above - below) / (2 * steps[j])
-            third[~np.isfinite(third)] = 0  # A step may cross the edge of a moving support.
-            yield int(j), third
-
-    def _add_products(self, products: Products, block: Block, weights: PairWeights) -> None:
-        pieces = [
-            [for_products(piece, often=len(self.layout.places) > 2) for piece in matrix.pieces]
-            for matrix in block.matrices
-        ]
-        for (a, b), row_weights in weights:
-            for i, left in enumerate(pieces[self.layout.parameters[a]]):
-                for j, right in enumerate(pieces[self.layout.parameters[b]]):
-                    if a == b and j < i:
-                        continue
-                    if (key := (a, i, b, j)) in products:
-                        products[key] += cross(left, row_weights, right)
-                    else:
-                        products[key] = cross(left, row_weights, right)
-
-    def _assemble(self, shares: list[Products]) -> Curvature:
+    def _assemble(self, products: Products) -> Curvature:
         layout, run = self.layout, self.layout.run
         length = run.stop - run.start
         core, border, diagonal = (
@@ -150,12 +118,11 @@ class Rows:
         def place(predictor: int, piece: int) -> Array | None:
             """A piece's columns in the core, or None if they are the run."""
             columns = (
-                self.blocks[0].matrices[layout.parameters[predictor]].columns[piece] + layout.places[predictor].start
+                self.glimpse.matrices[layout.parameters[predictor]].columns[piece] + layout.places[predictor].start
             )
             return None if length and columns[0] == run.start else columns - length * (columns >= run.stop)
 
-        for key in shares[0]:
-            product: Array = sum(share[key] for share in shares if key in share)
+        for key, product in products.items():
             rows, columns = place(*key[:2]), place(*key[2:])
             if rows is None and columns is None:
                 diagonal = product
@@ -168,3 +135,29 @@ class Rows:
             else:
                 core[columns[:, None], rows], core[rows[:, None], columns] = product.T, product
         return Curvature(core, run, diagonal, border)
+
+
+def third_derivatives(layout: Layout, block: Block, coefficients: Array, steps: Array) -> Iterator[tuple[int, Array]]:
+    """How the rows' second derivatives change along each predictor whose step is not 0.
+
+    They are central differences over those steps, which spares a second, larger kernel its compilation.
+    """
+    raw = layout.raw(block.matrices, coefficients)
+    for j in np.flatnonzero(steps):
+        shift = (steps * (np.arange(len(steps)) == j))[:, None]
+        above, below = (derivatives(block.family, raw + s, block.terms).hessian for s in (shift, -shift))
+        third = (above - below) / (2 * steps[j])
+        third[~np.isfinite(third)] = 0  # A step may cross the edge of a moving support.
+        yield int(j), third
+
+
+def _products(layout: Layout, block: Block, weights: PairWeights) -> Products:
+    often = len(layout.places) > 2
+    pieces = [[for_products(piece, often) for piece in matrix.pieces] for matrix in block.matrices]
+    return {
+        (a, i, b, j): cross(left, row_weights, right)
+        for (a, b), row_weights in weights
+        for i, left in enumerate(pieces[layout.parameters[a]])
+        for j, right in enumerate(pieces[layout.parameters[b]])
+        if a != b or j >= i
+    }

@@ -26,9 +26,9 @@ from nllfit.parallel import map_threads, one_blas_thread
 
 def fit_function(problem: Problem, method: Function) -> Fit:
     unknowns, values = read_start(method.start, method.free, method.priors)
-    variables = named_variables(problem.sides.values(), problem.source.first)
-    frames = problem.read(variables)
-    sources = [learn_source(variable, frames) for variable in variables]
+    variables = named_variables(problem.sides.values(), problem.header)
+    read = problem.read(variables)
+    frames, sources = [read.only], [learn_source(variable, read) for variable in variables]
     tables = [Block(problem.family, read_inputs(sources, frame), problem.outcome.observe(frame)) for frame in frames]
     is_bulky = problem.n_rows > 3 * FEW_ROWS and len(values) <= 32 and method.optimizer not in ("adam", "sgd")
     block_rows = BLOCK_ROWS if is_bulky else FEW_ROWS

@@ -12,8 +12,9 @@ from nllfit.families.maths import Array
 from nllfit.families.numerics import take
 from nllfit.formula.design import atom_variables
 from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Side
-from nllfit.formula.terms import Factor, Numeric, learn_levels
+from nllfit.formula.terms import Factor, Numeric
 from nllfit.tables.table import Table
 
 Columns = dict[str, Array]
@@ -53,12 +54,11 @@ def named_variables(sides: Iterable[Side], table: Table) -> list[Variable]:
     return list(dict.fromkeys(variables))
 
 
-def learn_source(variable: Variable, frames: list[Frame]) -> Source:
+def learn_source(variable: Variable, frames: Frames) -> Source:
     if variable.kind == "labels":
         # The function knows a level by its place, which must not shift in a fold that lacks another.
-        return Factor(str(variable), variable, learn_levels(frames, variable, keep_unused=True))
-    values = frames[0][variable]
-    return Numeric(str(variable), variable, values.shape[1] if values.ndim == 2 else None)
+        return Factor(str(variable), variable, frames.levels(variable, keep_unused=True))
+    return Numeric(str(variable), variable, frames.census.widths.get(variable))
 
 
 def read_inputs(sources: list[Source], frame: Frame) -> Inputs:

@@ -9,7 +9,6 @@ import numpy as np
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
-from nllfit.families.observed import Observed
 from nllfit.formula.design import side_variables
 from nllfit.formula.parser import Side
 from nllfit.methods.base import Estimates, Fit
@@ -27,11 +26,10 @@ from nllfit.scores.likelihood import nll
 def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit:
     sides = [problem.sides.get(parameter.name, Side()) for parameter in problem.family.parameters]
     sides[0] = replace(sides[0], intercept=sides[0].intercept and problem.family.has_intercept)
-    frames = problem.read([variable for side in sides for variable in side_variables(side, problem.source.first)])
+    frames = problem.read([variable for side in sides for variable in side_variables(side, problem.header)])
     family, covariances = problem.family, [Covariance(kernel, learn_inputs(side, frames)) for side in sides]
     problem.warnings += _check_inputs(kernel, covariances)
-    read = [[*map(np.concatenate, zip(*map(c.inputs.read, frames), strict=True))] for c in covariances]
-    observed = Observed.joined([problem.outcome.observe(frame) for frame in frames])
+    read, observed = [c.inputs.read(frames.only) for c in covariances], problem.outcome.observe(frames.only)
     data = Data([x for x, _ in read], [offset for _, offset in read], observed)
 
     solution = _solve(problem, covariances, data, inducing)

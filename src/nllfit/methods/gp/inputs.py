@@ -8,6 +8,7 @@ from nllfit.errors import InputError
 from nllfit.families.maths import Array
 from nllfit.formula.design import Design, learn_design
 from nllfit.formula.frame import Frame
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import STANDS_ALONE, Side
 from nllfit.formula.terms import Factor, Product
 
@@ -47,7 +48,7 @@ class Inputs:
         return np.ascontiguousarray(columns), np.zeros(frame.n_rows) if matrix.offset is None else matrix.offset
 
 
-def learn_inputs(side: Side, frames: list[Frame]) -> Inputs:
+def learn_inputs(side: Side, frames: Frames) -> Inputs:
     for atom in side.atoms:
         if atom.function in STANDS_ALONE:
             raise InputError(
@@ -61,14 +62,13 @@ def learn_inputs(side: Side, frames: list[Frame]) -> Inputs:
         if isinstance(term, Product)
     ]
     design = Design(tuple(terms), learned.offsets)
-    if design.width * sum(frame.n_rows for frame in frames) > _MOST_NUMBERS:
+    if design.width * frames.n_rows > _MOST_NUMBERS:
         raise InputError(
             f"The inputs make {design.width:,} columns, which is too many for a Gaussian process on this many rows. "
             "Leave out factors with many levels, or use method='additive'."
         )
-    columns = np.concatenate([design.build(frame).dense(np.arange(design.width)) for frame in frames])
-    shares = np.concatenate([frame.weights for frame in frames])
-    shares = shares / shares.sum()
+    columns = design.build(frames.only).dense(np.arange(design.width))
+    shares = frames.only.weights / frames.census.weight
     centres = shares @ columns
     spreads, names = np.sqrt(shares @ (columns - centres) ** 2), list(design.labels)
     for term, at in design.layout:

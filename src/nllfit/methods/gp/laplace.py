@@ -86,7 +86,7 @@ class Approximation:
         for process in processes:
             _ = process.factor  # Once, and not in each thread.
         self.blocks = map_threads(lambda rows: self._block(data[rows]), strips(len(data), CHUNK))
-        self.rows = Rows(list(self.blocks), layout, rounding=setting.rounding)
+        self.rows = replace(Rows.of(self.blocks, layout), rounding=setting.rounding)
         self.is_weight, self.is_constant = np.zeros((2, layout.size), bool)
         self.first = np.zeros(layout.size)
         self.weights: list[slice] = []

@@ -110,12 +110,12 @@ class ProcessPredictor(NormalPredictor):
             columns.append(offsets[index] + intercept.sum() + np.concatenate(values))
         return np.column_stack(columns)
 
-    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
+    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
         if not (family.is_gaussian and self.processes[1].covariance):
-            return super().predict(family, frame, given, uncertainty)
+            return super().distribution(family, located, given)
         # The normal family reads doubt about sigma as few degrees of freedom, and far from the data that t would have
         # no mean. These values make it the t with the variance and kurtosis of a log-normal sigma.
-        centre, covariance = map(frame.spread_out, self.doubt(frame)[:2])
+        centre, covariance = located[:2]
         of_mean, of_sigma = covariance[:, 0, 0], np.minimum(covariance[:, 1, 1], MOST_SHAPE_DOUBT**2)
         with np.errstate(all="ignore"):
             noise_share = 1 / (1 + given.get("count", 1) * of_mean / np.exp(2 * (centre[:, 1] + of_sigma)))

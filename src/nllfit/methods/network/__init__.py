@@ -22,6 +22,7 @@ class Network(Method):
     """
 
     name = "network"
+    works_in_blocks = True
 
     widths: Sequence[int] | None = None
     """The number of units in each hidden layer."""

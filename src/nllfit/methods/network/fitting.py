@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,16 +14,16 @@ from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import CHUNK, chunks
 from nllfit.families.maths import Array
-from nllfit.families.observed import Observed
 from nllfit.formula.design import atom_variables
-from nllfit.formula.frame import Variable
+from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.parser import Side
 from nllfit.methods.base import Fit
 from nllfit.methods.network.calibration import Calibration
 from nllfit.methods.network.head import learn_head, row_logliks
-from nllfit.methods.network.inputs import Features, learn_encoder
+from nllfit.methods.network.inputs import learn_encoder
 from nllfit.methods.network.layers import Weights, initial_weights
-from nllfit.methods.network.loss import TableLoss, lay_out
+from nllfit.methods.network.loss import TableLoss
+from nllfit.methods.network.pools import Examples, Pools
 from nllfit.methods.network.predictor import NetworkPredictor, sum_offsets
 from nllfit.methods.network.rows import draw_batches, draw_folds
 from nllfit.methods.network.training import Schedule, train
@@ -55,41 +56,14 @@ class Plan(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """The training rows, as networks and families read them."""
-
-    family: Family
-    features: list[Features]
-    observed: Observed
-    offsets: Array
-
-    def logliks(self, predictor: NetworkPredictor, chosen: Array = slice(None)) -> Array:
-        def of_rows(rows: Array) -> Array:
-            outputs = predictor.outputs(predictor.members, self.features, rows) + predictor.shift
-            raw, seen = predictor.head.raw(outputs, self.offsets[rows, None]), self.observed[rows]
-            return row_logliks(self.family, raw, seen) + seen.log_constants(self.family)
-
-        return np.concatenate([of_rows(rows) for rows in chunks(np.arange(len(self.observed))[chosen], CHUNK)])
-
-    def reaching(self, predictor: NetworkPredictor, outside: Array) -> NetworkPredictor:
-        """With the least shift of one spread or shape that brings these rows inside a support that moves."""
-        steps = np.eye(len(predictor.shift))[len(self.family.parameters[0].labels) :]
-        for size, step, sign in product(0.05 * 1.3 ** np.arange(20), steps, (1, -1)):
-            shifted = replace(predictor, shift=predictor.shift + size * sign * step)
-            if np.isfinite(self.logliks(shifted, outside)).all():
-                return shifted
-        return predictor
-
-
 def fit_network(problem: Problem, options: Network) -> Fit:
     with np.errstate(all="ignore"), one_blas_thread():
-        rows, predictor, networks = _read(problem, options)
-        family, observed, plain = rows.family, rows.observed, options.plain
-        plan, rng = Plan.of(options, len(observed)), np.random.default_rng(problem.seed)
-        folds = [rng.permutation(len(observed))[:10_000]] if plain else draw_folds(rng, len(observed), plan.members)
+        pools, predictor, networks = _read(problem, options)
+        family, rows, plain = problem.family, pools[0], options.plain
+        plan, rng, count = Plan.of(options, problem.n_rows), np.random.default_rng(problem.seed), len(rows.observed)
+        folds = [rng.permutation(count)[:10_000]] if plain else draw_folds(rng, count, plan.members)
         held = np.concatenate(folds)
-        calibration = Calibration(family, predictor.head, observed[held], rows.offsets[held])
+        calibration = Calibration(family, predictor.head, rows.observed[held], rows.offsets[held])
 
         def out_of_fold(members: list[list[Weights]]) -> Array:
             pairs = [members[j :: len(folds)][:2] for j in range(len(folds))]
@@ -102,7 +76,6 @@ def fit_network(problem: Problem, options: Network) -> Fit:
             outputs = out_of_fold(members)
             return calibration.nll(outputs) if plain else calibration.best(outputs, rounds=3)[1]
 
-        kinds, targets = lay_out(observed, rows.offsets)
         locations, members, batches = len(family.parameters[0].labels), [], []
         for member, stream in enumerate(rng.spawn(plan.members)):
             members.append(
@@ -112,8 +85,8 @@ def fit_network(problem: Problem, options: Network) -> Fit:
                 ]
             )
             unseen = held[:0] if plain else folds[member % len(folds)]
-            batches.append(draw_batches(stream, rows.features, targets, observed.weights, unseen, plan.batch))
-        loss = TableLoss(family, kinds, tuple(predictor.order), options.activation, plain)
+            batches.append(draw_batches(stream, pools, unseen, plan.batch))
+        loss = TableLoss(family, rows.laid_out[0], tuple(predictor.order), options.activation, plain)
         trained = train(loss, members, batches, predictor.head, plan.schedule, validate, stop_early=not plain)
         predictor = replace(predictor, members=trained.members)
 
@@ -123,11 +96,10 @@ def fit_network(problem: Problem, options: Network) -> Fit:
             paired = calibration.best(outputs)[0]
             scores = calibration.scores(outputs + paired)
             predictor = replace(predictor, shift=calibration.for_ensemble(outputs, paired, plan.members))
-        logliks = rows.logliks(predictor)
-        if not np.isfinite(logliks).all():
-            predictor = rows.reaching(predictor, ~np.isfinite(logliks))
-            logliks = rows.logliks(predictor)
-        loglik = float(observed.weights @ logliks)
+        loglik, outside = pools.total(partial(_judge, family, predictor))
+        if outside:
+            predictor = _reaching(family, predictor, Examples.joined(outside))
+            loglik, _ = pools.total(partial(_judge, family, predictor))
         if plain:
             edf = sum(weights.size for weights in jax.tree.leaves(trained.members))
         else:  # How much worse held-out rows are predicted than fitted, which is what AIC's penalty stands for.
@@ -135,7 +107,7 @@ def fit_network(problem: Problem, options: Network) -> Fit:
         return Fit(
             predictor,
             "stopped",
-            loglik=loglik,
+            loglik=float(loglik),
             edf=float(edf),
             values={f"held_out_{name}": np.array(score) for name, score in scores.items()},
             history=trained.history,
@@ -143,7 +115,33 @@ def fit_network(problem: Problem, options: Network) -> Fit:
         )
 
 
-def _read(problem: Problem, options: Network) -> tuple[_Rows, NetworkPredictor, list[int]]:
+def _logliks(family: Family, predictor: NetworkPredictor, examples: Examples) -> Array:
+    def of_rows(rows: Array) -> Array:
+        outputs = predictor.outputs(predictor.members, examples.features, rows) + predictor.shift
+        raw, seen = predictor.head.raw(outputs, examples.offsets[rows, None]), examples.observed[rows]
+        return row_logliks(family, raw, seen) + seen.log_constants(family)
+
+    return np.concatenate([of_rows(rows) for rows in chunks(np.arange(len(examples.observed)), CHUNK)])
+
+
+def _judge(family: Family, predictor: NetworkPredictor, examples: Examples) -> tuple[float, list[Examples]]:
+    """The log-likelihood, and any rows that lie outside the support."""
+    logliks = _logliks(family, predictor, examples)
+    outside = np.flatnonzero(~np.isfinite(logliks))
+    return examples.observed.weights @ logliks, [examples[outside]] if len(outside) else []
+
+
+def _reaching(family: Family, predictor: NetworkPredictor, outside: Examples) -> NetworkPredictor:
+    """With the least shift of one spread or shape that brings these rows inside a support that moves."""
+    steps = np.eye(len(predictor.shift))[len(family.parameters[0].labels) :]
+    for size, step, sign in product(0.05 * 1.3 ** np.arange(20), steps, (1, -1)):
+        shifted = replace(predictor, shift=predictor.shift + size * sign * step)
+        if np.isfinite(_logliks(family, shifted, outside)).all():
+            return shifted
+    return predictor
+
+
+def _read(problem: Problem, options: Network) -> tuple[Pools, NetworkPredictor, list[int]]:
     """The rows, a predictor that still lacks its members, and for each raw value the network that gives it."""
     first = problem.sides[problem.family.parameters[0].name]
     sides = [problem.sides.get(p.name, replace(first, offsets=())) for p in problem.family.parameters]
@@ -157,21 +155,22 @@ def _read(problem: Problem, options: Network) -> tuple[_Rows, NetworkPredictor, 
     order = np.argsort(np.argsort(networks, kind="stable")).tolist()
 
     offset_terms = [list(map(Variable, sides[owner].offsets)) for owner in owners]
-    offsets = np.concatenate([sum_offsets(offset_terms, frame) for frame in frames])
-    observed = Observed.joined([problem.outcome.observe(frame) for frame in frames])
-    fixed = [p.name for p, side in zip(family.parameters, sides, strict=True) if not (side.intercept or side.terms)]
-    head = learn_head(family, observed, offsets, fixed)
+    encoders, observe = [learn_encoder(group, frames, options.plain) for group in groups], problem.outcome.observe
 
-    encoders = [learn_encoder(group, frames, options.plain) for group in groups]
-    blocks = [[encoder.encode(frame)[0] for encoder in encoders] for frame in frames]
-    features = blocks[0] if len(blocks) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    def encode(frame: Frame) -> Examples:
+        features = [encoder.encode(frame)[0] for encoder in encoders]
+        return Examples(features, observe(frame), np.ascontiguousarray(sum_offsets(offset_terms, frame)))
+
+    pools = Pools(frames, encode)
+    fixed = [p.name for p, side in zip(family.parameters, sides, strict=True) if not (side.intercept or side.terms)]
+    head = learn_head(family, pools[0].observed, pools[0].offsets, fixed)
     predictor = NetworkPredictor(encoders, [], options.activation, order, offset_terms, head, np.zeros(len(order)))
-    return _Rows(family, features, observed, offsets), predictor, networks
+    return pools, predictor, networks
 
 
 def _inputs(side: Side, problem: Problem) -> tuple[Variable, ...]:
     """What a side reads. A network finds curves and interactions for itself, so s(a) and a:b only name inputs."""
-    variables = (variable for atom in side.atoms for variable in atom_variables(atom, problem.source.first))
+    variables = (variable for atom in side.atoms for variable in atom_variables(atom, problem.header))
     return tuple(sorted({replace(v, optional=True) for v in variables}, key=lambda v: (v.code, v.kind)))
 
 

@@ -1,7 +1,8 @@
 """From raw columns, in any units and with gaps, to the numbers that a network reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy import sparse
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame, Variable
-from nllfit.formula.terms import Numeric, learn_levels
+from nllfit.formula.frames import Frames
+from nllfit.formula.terms import Numeric
 from nllfit.parallel import map_threads
 from nllfit.tables.columns import Labels, Level
 
@@ -161,19 +163,47 @@ class Encoder:
         return [*map(np.column_stack, (scaled + indicators, [extra], ranks, codes)), distance, unfamiliar]
 
 
-def learn_encoder(variables: Sequence[Variable], frames: list[Frame], plain: bool) -> Encoder:
-    rng, share = np.random.default_rng(0), _SAMPLE_ROWS / sum(frame.n_rows for frame in frames)
-    chosen = [np.flatnonzero(rng.random(frame.n_rows) < share) for frame in frames]
+class _Survey(NamedTuple):
+    """The range and the gaps come from every row, since a rare value is no less familiar for missing the sample."""
 
-    def sample(variable: Variable) -> Array:
-        return np.concatenate([_dense(frame[variable][rows]) for frame, rows in zip(frames, chosen, strict=True)])
+    sample: list[Array]
+    low: Array
+    high: Array
+    gaps: Array
 
-    numbers = [_learn_number(v, [frame[v] for frame in frames], sample, plain) for v in variables if v.kind != "labels"]
+    @staticmethod
+    def of(values: Array, chosen: Array) -> "_Survey":
+        blocks = (_dense(values[first : first + _CHUNK]) for first in range(0, values.shape[0], _CHUNK))
+        ranges = (_Survey([], np.fmin.reduce(b), np.fmax.reduce(b), np.isnan(b).any(axis=0)) for b in blocks)
+        return reduce(_Survey.merged, ranges)._replace(sample=[_dense(values[chosen])])
+
+    def merged(self, other: "_Survey") -> "_Survey":
+        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return _Survey(self.sample + other.sample, low, high, self.gaps | other.gaps)
+
+
+def learn_encoder(variables: Sequence[Variable], frames: Frames, plain: bool) -> Encoder:
+    terms = [Numeric(str(v), v, frames.census.widths.get(v)) for v in variables if v.kind != "labels"]
+    share = _SAMPLE_ROWS / frames.n_rows
+
+    def survey(frame: Frame) -> list[_Survey]:
+        for term in terms:
+            if sparse.issparse(frame[term.variable]) and frame.n_rows * len(term.labels) > 5e8:
+                raise InputError(
+                    f"{term.name!r} is too large for a network, which makes it dense. Pass its codes as a factor."
+                )
+        chosen = np.flatnonzero(np.random.default_rng(frame.first).random(frame.n_rows) < share)
+        return [_Survey.of(frame[term.variable], chosen) for term in terms]
+
+    surveys = frames.blocks.total(survey, lambda total, more: list(map(_Survey.merged, total, more)))
+    numbers = [_learn_number(term, found, plain) for term, found in zip(terms, surveys, strict=True)]
     categories = [_learn_category(v, frames, plain) for v in variables if v.kind == "labels"]
     width = sum(len(number.varies) for number in numbers)
     if plain or not 0 < width <= _MOST_ENRICHED:
         return Encoder(numbers, categories, plain, 0, np.zeros((1 + width, 0)))
-    scaled = [_rein_in(number.standardised(number.filled(sample(number.term.variable)))) for number in numbers]
+    scaled = [
+        _rein_in(n.standardised(n.filled(np.concatenate(s.sample)))) for n, s in zip(numbers, surveys, strict=True)
+    ]
     return Encoder(numbers, categories, plain, width, _whitening(np.hstack(scaled)))
 
 
@@ -186,16 +216,9 @@ def _whitening(scaled: Array) -> Array:
     return np.vstack([matrix, -mean @ matrix])
 
 
-def _learn_number(variable: Variable, wholes: list[Array], draw: Callable[[Variable], Array], plain: bool) -> Number:
-    term = Numeric(str(variable), variable, wholes[0].shape[1] if wholes[0].ndim == 2 else None)
-    if sparse.issparse(wholes[0]) and sum(whole.shape[0] for whole in wholes) * len(term.labels) > 5e8:
-        raise InputError(f"{term.name!r} is too large for a network, which makes it dense. Pass its codes as a factor.")
-    # The range and the gaps come from every row, since a rare value is no less familiar for missing the sample.
-    low, high, gaps = (np.full(len(term.labels), first) for first in (np.inf, -np.inf, False))
-    for block in (_dense(w[first : first + _CHUNK]) for w in wholes for first in range(0, w.shape[0], _CHUNK)):
-        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
-        gaps = gaps | np.isnan(block).any(axis=0)
-    varies, sample = np.flatnonzero(low < high), draw(variable)
+def _learn_number(term: Numeric, survey: _Survey, plain: bool) -> Number:
+    sample, (_, low, high, gaps) = np.concatenate(survey.sample), survey
+    varies = np.flatnonzero(low < high)
     knots, centre, scale = np.empty((len(varies), _KNOTS)), np.empty(len(varies)), np.empty(len(varies))
     for j, at in enumerate(varies):
         known = np.append(sample[~np.isnan(sample[:, at]), at], [low[at], high[at]])
@@ -207,10 +230,9 @@ def _learn_number(variable: Variable, wholes: list[Array], draw: Callable[[Varia
     return Number(term, varies, knots, centre, scale, np.flatnonzero(gaps & np.isfinite(low)))
 
 
-def _learn_category(variable: Variable, frames: list[Frame], plain: bool) -> Category:
-    levels = learn_levels(frames, variable)
-    everything = Category(variable, levels, np.ones(len(levels) + 1), False)
-    counts = np.sum([np.bincount(everything.codes(frame), minlength=len(levels) + 1) for frame in frames], axis=0)
+def _learn_category(variable: Variable, frames: Frames, plain: bool) -> Category:
+    levels, (by_level, absent, _, _) = frames.levels(variable), frames.census.levels[variable]
+    counts = np.array([*(by_level[level] for level in levels), absent])
     total, embedded = np.sum(counts), len(levels) > _MOST_INDICATORS and not plain
     if embedded:  # A level that occurs once can only be memorised, so it teaches what to do with an unknown one.
         commonest = np.argsort(-counts[:-1], kind="stable")[:_MOST_LEVELS]

@@ -11,11 +11,10 @@ from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.families.maths import Array
 from nllfit.families.numerics import natural
 from nllfit.formula.frame import Frame, Variable
-from nllfit.formula.terms import vector
 from nllfit.methods.network.head import Head
 from nllfit.methods.network.inputs import Encoder, Features
 from nllfit.methods.network.layers import Weights, forward
-from nllfit.methods.predictor import Predictor, Quantity
+from nllfit.methods.predictor import Doubt, Predictor, Quantity
 from nllfit.parallel import map_threads
 
 _CHUNK = 1024
@@ -63,8 +62,11 @@ class NetworkPredictor(Predictor):
             outputs *= _trust(distance, unfamiliar, len(self.members), family)
         return self.head.raw(outputs, sum_offsets(self.offsets, frame)[:, None])
 
-    def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Ensemble:
-        return Ensemble(family, frame.spread_out(self.raw(family, frame)), given)
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
+        return Doubt(frame.spread_out(self.raw(family, frame)), None)
+
+    def distribution(self, family: Family, located: Doubt, given: Params) -> Ensemble:
+        return Ensemble(family, located.centre, given)
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
         """A normal interval from the members' disagreement, kept within the values that a network could give."""
@@ -84,7 +86,7 @@ def sum_offsets(offsets: list[list[Variable]], frame: Frame) -> Array:
     """(rows, k)."""
     if not any(offsets):
         return np.broadcast_to(0.0, (frame.n_rows, len(offsets)))
-    return np.column_stack([sum((vector(frame, v) for v in group), np.zeros(frame.n_rows)) for group in offsets])
+    return np.column_stack([sum((frame.vector(v) for v in group), np.zeros(frame.n_rows)) for group in offsets])
 
 
 def _trust(distance: Array, unfamiliar: Array, members: int, family: Family) -> Array:

@@ -1,6 +1,7 @@
 """Which rows each member is judged on, and the batches that it trains on."""
 
 from collections.abc import Iterator
+from itertools import cycle
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from nllfit.families.maths import Array
 from nllfit.methods.network.inputs import Features
 from nllfit.methods.network.loss import Targets
+from nllfit.methods.network.pools import Pools
 from nllfit.methods.network.training import STRIDE
 
 _FORGOTTEN = 0.05
@@ -22,18 +24,20 @@ def draw_folds(rng: np.random.Generator, rows: int, members: int) -> list[Array]
 
 
 def draw_batches(
-    rng: np.random.Generator, features: list[Features], targets: Targets, weights: Array, held: Array, size: int
+    rng: np.random.Generator, pools: Pools, held: Array, size: int
 ) -> Iterator[tuple[list[Features], Targets]]:
-    """Endless batches, in which each pass draws every row that is not held out in proportion to its weight."""
+    """Endless batches. Each pass over a pool draws its rows in proportion to their weights, but for those `held`."""
     needed, queue = STRIDE * size, np.empty(0, np.int32)
-    while True:
-        if len(queue) < needed:
-            queue = np.concatenate([queue, *_passes(rng, weights, held, needed)])
-        rows, queue = queue[:needed].reshape(STRIDE, size), queue[needed:]
-        inputs = [part.take(rows) for part in features]
-        for part in inputs:
-            part.codes[rng.random(part.codes.shape) < _FORGOTTEN] = 0
-        yield inputs, jax.tree.map(lambda values, rows=rows: values.take(rows, axis=0), targets)
+    for turn in cycle(range(pools.count)):
+        examples = pools[turn]
+        passes = _passes(rng, examples.observed.weights, held[:0] if turn else held, needed)
+        queue = np.concatenate([queue[:0] if pools.count > 1 else queue, *passes])
+        while len(queue) >= needed:
+            rows, queue = queue[:needed].reshape(STRIDE, size), queue[needed:]
+            inputs = [part.take(rows) for part in examples.features]
+            for part in inputs:
+                part.codes[rng.random(part.codes.shape) < _FORGOTTEN] = 0
+            yield inputs, jax.tree.map(lambda values, rows=rows: values.take(rows, axis=0), examples.laid_out[1])
 
 
 def _passes(rng: np.random.Generator, weights: Array, held: Array, needed: int) -> Iterator[Array]:

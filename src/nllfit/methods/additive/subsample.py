@@ -1,0 +1,82 @@
+"""A few of the rows, weighted to stand for all. They are the same rows however the data are cut into blocks."""
+
+from functools import partial, reduce
+
+import numpy as np
+
+from nllfit.blocks import lots
+from nllfit.families.likelihood import BLOCK_ROWS
+from nllfit.families.maths import Array
+from nllfit.methods.additive.blocks import Block, level_counts
+from nllfit.methods.additive.layout import Layout
+from nllfit.methods.additive.sums import Rows
+from nllfit.optimize.curvature import Inverse
+
+_RARE_LEVEL_ROWS = 12
+_MOST_MISSED = 2000
+
+
+def sample_size(layout: Layout) -> int:
+    return BLOCK_ROWS * (1 + layout.core_size // 120)
+
+
+def needs_subsample(n_rows: int, layout: Layout) -> bool:
+    return n_rows >= 3 * sample_size(layout)
+
+
+def subsample(rows: Rows, is_free: Array, seed: int) -> Rows:
+    """Rare levels are drawn more often, and so are rare events: claims among policies, or either Bernoulli outcome."""
+    layout, fraction = rows.layout, sample_size(rows.layout) / len(rows)
+    factors = [
+        (i, j)
+        for i, matrix in enumerate(rows.glimpse.matrices)
+        for j in matrix.factors()
+        if is_free[layout.places[layout.parameters.index(i)]][matrix.columns[j]].any()
+    ]
+    parts, counts = rows.blocks.total(
+        lambda block: (
+            _draw(0.97 * fraction, {}, 0.0, 0.0, seed, block),
+            {at: level_counts(block, *at) for at in factors},
+        )
+    )
+    y = np.concatenate([part.observed.y for part in parts])
+    usual = np.median(y)
+    unusual_share = max(np.mean(y != usual), 1 / 2000)
+    event_chance = min(0.4 * fraction / unusual_share, 1) if unusual_share < 0.2 else 0
+    share = (0.55 if event_chance else 0.97) * fraction
+    needed = {at: np.minimum(_RARE_LEVEL_ROWS / np.maximum(count, 1), 1) * (count > 0) for at, count in counts.items()}
+    level_chances = {at: chances for at, chances in needed.items() if (chances > share).any()}
+    if event_chance or level_chances:
+        parts = rows.blocks.total(partial(_draw, share, level_chances, event_chance, usual, seed))
+    return Rows.of(Block.joined(parts).split(), layout)
+
+
+def _draw(
+    share: float,
+    level_chances: dict[tuple[int, int], Array],
+    event_chance: float,
+    usual: float,
+    seed: int,
+    block: Block,
+) -> list[Block]:
+    chances = [table.take(block.matrices[i].factors()[j].codes) for (i, j), table in level_chances.items()]
+    chances += [event_chance * (block.observed.y != usual)] if event_chance else []
+    chance: Array = reduce(np.maximum, chances, share)
+    if not len(drawn := np.flatnonzero(lots(block.first, len(block), seed) < chance)):
+        return []
+    part = block[drawn]
+    part.observed.weights[:] /= chance[drawn] if chances else share
+    return [part]
+
+
+def with_missed_rows(sample: Rows, rows: Rows, inverse: Inverse) -> Rows | None:
+    """The sample and some rows far outside its span, if there are any. `inverse` inverts its Gram matrix, eased."""
+    layout, k = rows.layout, len(rows.layout.places)
+
+    def missed(block: Block) -> list[Block]:
+        leverage = np.einsum("raa->r", layout.covariances(block.matrices, inverse.root, inverse.diagonal, k))
+        far = np.flatnonzero(leverage * block.observed.weights > 100)[:_MOST_MISSED]
+        return [block[far]] if len(far) else []
+
+    found = rows.blocks.total(missed, lambda kept, more: kept + more if sum(map(len, kept)) < _MOST_MISSED else kept)
+    return Rows.of(Block.joined([*sample.blocks, *found]).split(), layout) if found else None

@@ -1,0 +1,75 @@
+"""Several files as one table: what Parquet and text have in common."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from nllfit.blocks import Blocks
+from nllfit.blocks.cluster import OnCluster
+from nllfit.blocks.streamed import Reader, Streamed
+from nllfit.errors import InputError
+from nllfit.tables.options import File
+from nllfit.tables.source import Source
+from nllfit.tables.table import Origin
+
+
+class FileSource(Source):
+    remedy = "Give it a sample, or if they fit, use --no-stream (in Python, nllfit.File(path, stream=False))."
+
+    def __init__(self, path: File, members: Sequence[Any], wanted: Collection[str]) -> None:
+        """Each member has a `file`, a `name`, and the `names` of its columns."""
+        self.path, self.members, first = path, members, members[0].names
+        later = (name for member in members[1:] for name in member.names if name not in first)
+        self.all_names = [*first, *dict.fromkeys(later)]
+        self.names = [name for name in self.all_names if name]  # A column with no name numbers the rows.
+        for member in members if len(members) > 1 else ():
+            for name in (name for name in wanted if name in self.names and name not in member.names):
+                raise InputError(f"{member.name} has no column {name!r}, though other files in {path} do.")
+
+    def is_large(self, columns: Sequence[str]) -> bool:
+        raise NotImplementedError
+
+    def is_streamed(self, columns: Sequence[str]) -> bool:
+        return self.path.client is not None or (
+            self.is_large(columns) if self.path.stream is None else self.path.stream
+        )
+
+    def check_output(self, out: Path | None) -> None:
+        target, root = (Path(os.path.realpath(os.path.expanduser(path))) for path in (out or "", self.path.path))
+        is_read = any(target.samefile(m.file.location) for m in self.members if m.file.location and target.is_file())
+        if out is not None and (is_read or root in target.parents):
+            raise InputError(f"The data are in {self.path}, so {out} would replace or join them. Choose another name.")
+
+    def blocks(self, readers: list[Reader], count: int) -> Blocks[Any]:
+        return Streamed(readers, count) if self.path.client is None else OnCluster(self.path.client, readers)
+
+
+@dataclass(frozen=True)
+class Joined(Origin):
+    """The origin of several files' rows, one after another."""
+
+    origins: Sequence[Origin]
+    counts: Sequence[int]
+
+    def place(self, row: int) -> str:
+        starts = [0, *accumulate(self.counts)]
+        at = min(bisect_right(starts, row), len(self.origins)) - 1
+        return self.origins[at].place(row - starts[at])
+
+
+def aligned(table: pa.Table, schema: pa.Schema, keys: dict[str, Any]) -> pa.Table:
+    """With the schema's columns. One that the file lacks holds the value that its folder gives, or else nothing."""
+    if table.schema.equals(schema):
+        return table
+    names = table.column_names
+    columns = [
+        table.column(names.index(field.name)) if field.name in names else pa.repeat(keys.get(field.name), len(table))
+        for field in schema
+    ]
+    return pa.Table.from_arrays([c.cast(field.type) for c, field in zip(columns, schema, strict=True)], schema=schema)

@@ -1,0 +1,80 @@
+"""Tables that are already in memory: data frames, and dicts of columns."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nllfit.errors import InputError
+from nllfit.tables.columns import from_arrow, from_series
+from nllfit.tables.table import Origin, Table
+
+
+def from_pandas(frame: pd.DataFrame, origin: Origin | None = None, first_row: int = 0) -> Table:
+    def fetch(position: int) -> pd.Series:
+        return from_series(frame[frame.columns[position]])
+
+    names = [str(name) for name in frame.columns]
+    return Table(names, fetch, len(frame), index=frame.index, origin=origin, first_row=first_row)
+
+
+def from_mapping(data: Mapping[Any, Any], wanted: Collection[str]) -> Table:
+    columns = {str(name): _as_column(str(name), values) for name, values in data.items()}
+    sizes = {name: column.shape[0] for name, column in columns.items() if column.ndim}
+    ruling = max(sizes, key=lambda name: (name in wanted, sizes[name]), default="")
+    n_rows, names = sizes.get(ruling, 1 if columns else 0), list(columns)
+
+    def fetch(position: int) -> Any:
+        name, column = names[position], columns[names[position]]
+        if column.ndim == 0:
+            return np.full(n_rows, column)
+        if column.ndim > 2:
+            raise InputError(f"{name!r} has {column.ndim} dimensions. Give a column or a matrix.")
+        if column.shape[0] != n_rows:
+            raise InputError(f"{name!r} has {column.shape[0]:,} rows, but {ruling!r} has {n_rows:,}.")
+        return from_series(column) if isinstance(column, pd.Series) else column
+
+    return Table(names, fetch, n_rows)
+
+
+def _as_column(name: str, values: Any) -> Any:
+    if isinstance(values, pd.Series) or sparse.issparse(values):
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return pd.Series(values) if values.ndim == 1 else np.ma.filled(values.astype(float), np.nan)
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name!r} differ in length.") from None
+    # NumPy would turn the NaN in ["a", nan] into the text "nan".
+    return (
+        pd.Series(values)
+        if isinstance(values, list | tuple) and array.ndim == 1 and array.dtype.kind in "OU"
+        else array
+    )
+
+
+def from_other_frame(data: Any) -> Table:
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        raise InputError(
+            f"Cannot read a table from a {type(data).__name__}. "
+            "Give a data frame, a path, or a dict of columns such as {'X': matrix, 'y': values}."
+        )
+    names = frame.columns
+
+    def fetch(position: int) -> pd.Series:
+        column = frame.get_column(names[position])
+        if column.dtype == nw.Categorical and frame.implementation.is_polars():  # Unlike an Enum, it has no set order.
+            column = column.cast(nw.String)
+        return from_arrow(column.to_arrow())
+
+    return Table(names, fetch, len(frame))

@@ -1,0 +1,137 @@
+"""Parquet files. Only the columns that are asked for are ever read."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from nllfit.blocks import Blocks
+from nllfit.blocks.streamed import Reader, block_rows
+from nllfit.errors import InputError
+from nllfit.parallel import thread_count
+from nllfit.tables.columns import from_arrow
+from nllfit.tables.folder import FileSource, Joined, aligned
+from nllfit.tables.header import column_names
+from nllfit.tables.options import File
+from nllfit.tables.table import Origin, Table
+
+MOST_ROWS, MOST_CELLS = 2_000_000, 20_000_000
+"""Beyond either, files are streamed."""
+_TASK_ROWS = 1_000_000
+
+
+class _Member:
+    def __init__(self, file: File, keys: dict[str, Any], wanted: Collection[str]) -> None:
+        self.file, self.name = file, str(file)
+        with self._opened() as opened:
+            # pandas saves an unnamed index as a column.
+            fields = [field for field in opened.schema_arrow if not field.name.startswith("__index_level_")]
+            self.groups = [opened.metadata.row_group(i).num_rows for i in range(opened.num_row_groups)]
+        own = [field.name for field in fields]
+        keys = {name: value for name, value in keys.items() if name not in own}
+        self.names = column_names([*own, *keys], wanted, file)
+        self.fields = dict(zip(self.names, fields, strict=False))
+        self.keys = dict(zip(self.names[len(own) :], keys.values(), strict=True))
+
+    def read(self, schema: pa.Schema) -> pa.Table:
+        with self._opened() as opened:
+            return self._aligned(opened.read(self._own(schema)), schema)
+
+    def batches(self, schema: pa.Schema, groups: list[int]) -> Iterator[tuple[pa.Table, Origin, int]]:
+        first, size = sum(self.groups[: groups[0]]), block_rows(len(schema))
+        with self._opened() as opened:
+            for batch in opened.iter_batches(size, groups, self._own(schema), use_threads=thread_count() > 1):
+                yield self._aligned(pa.Table.from_batches([batch]), schema), Origin(self.name), first
+                first += len(batch)
+
+    def _own(self, schema: pa.Schema) -> list[str]:
+        return [self.fields[name].name for name in dict.fromkeys(schema.names) if name in self.fields]
+
+    def _aligned(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        ours = {field.name: name for name, field in self.fields.items()}
+        return aligned(table.rename_columns([ours[name] for name in table.column_names]), schema, self.keys)
+
+    @contextmanager
+    def _opened(self) -> Iterator[parquet.ParquetFile]:
+        with self.file.opened() as stream:
+            try:
+                source = stream if stream.seekable() else pa.BufferReader(stream.read())
+                # With a buffer, a huge row group is read a page at a time.
+                yield parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                raise InputError(f"Cannot read {self.name} as Parquet: {error}") from None
+
+
+class ParquetSource(FileSource):
+    members: Sequence[_Member]
+
+    def __init__(self, path: File, found: list[tuple[File, dict[str, Any]]], wanted: Collection[str]) -> None:
+        super().__init__(path, [_Member(file, keys, wanted) for file, keys in found], wanted)
+        self._counts = [sum(member.groups) for member in self.members]
+
+    def is_large(self, columns: Sequence[str]) -> bool:
+        return sum(self._counts) > min(MOST_ROWS, MOST_CELLS / max(len(columns), 1))
+
+    def may_be_factor(self, name: str) -> bool:
+        kind = self._type(name)
+        return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+
+    def whole(self) -> Table:
+        return self._whole
+
+    @cached_property
+    def _whole(self) -> Table:
+        def read(names: Sequence[str]) -> pa.Table:
+            return pa.concat_tables(member.read(self._schema(names)) for member in self.members)
+
+        origin = Joined(str(self.path), [Origin(member.name) for member in self.members], self._counts)
+        return _ArrowTable(self.names, read, sum(self._counts), origin, 0)
+
+    def stream(self, columns: Sequence[str]) -> Blocks[Table]:
+        schema, readers = self._schema(columns), list[Reader]()
+        for member in self.members:
+            tasks = np.cumsum([0, *member.groups[:-1]]) // _TASK_ROWS
+            for task in np.unique(tasks) if sum(member.groups) else ():
+                readers.append(partial(member.batches, schema, np.flatnonzero(tasks == task).tolist()))
+        nothing = [(schema.empty_table(), Origin(str(self.path)), 0)].copy
+        count = sum(-(-rows // block_rows(len(schema))) for rows in self._counts)
+        return self.blocks(readers or [nothing], count).map(_as_table)
+
+    def _schema(self, names: Sequence[str]) -> pa.Schema:
+        return pa.schema([(name, self._type(name)) for name in names])
+
+    def _type(self, name: str) -> pa.DataType:
+        """One that holds the column in every file."""
+        kinds = {member.fields[name].type: member.name for member in self.members if name in member.fields}
+        if keys := [member.keys[name] for member in self.members if name in member.keys]:
+            is_whole = all(key is None or re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in keys)
+            kinds.setdefault(pa.int64() if is_whole else pa.string(), "the names of folders")
+        for choices in (kinds, [getattr(kind, "value_type", kind) for kind in kinds]):
+            with suppress(pa.ArrowException):
+                schemas = [pa.schema([(name, kind)]) for kind in choices]
+                return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        places = ", and ".join(f"{kind} in {where}" for kind, where in kinds.items())
+        raise InputError(f"Column {name!r} is {places}. Save it with one type.")
+
+
+class _ArrowTable(Table):
+    def __init__(
+        self, names: list[str], read: Callable[[list[str]], pa.Table], n_rows: int, origin: Origin, first_row: int
+    ) -> None:
+        super().__init__(
+            names, lambda at: from_arrow(read([names[at]]).column(0)), n_rows, origin=origin, first_row=first_row
+        )
+        self._read = read
+
+    def original(self, as_text: bool) -> pa.Table:
+        return self._read(self.names)
+
+
+def _as_table(batch: tuple[pa.Table, Origin, int]) -> Table:
+    table, origin, first_row = batch
+    return _ArrowTable(table.column_names, table.select, len(table), origin, first_row)
