@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 CORES = os.cpu_count()
 THREAD_COUNTS = sorted({1, CORES})
-DATA = Path(os.environ.get("NLLFIT_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+DATA = Path(os.environ.get("NLLFIT_DATA", "data"))
 """Public data that the project does not ship. docs/benchmarks.md says what belongs there."""
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import nllfit as nf
 from nllfit.cli import main
@@ -193,3 +194,11 @@ def test_long_identifiers_and_an_unnamed_index_pass_through(command, tmp_path):
     assert command("predict", "model", "in.csv", "--out", "out.jsonl").returncode == 0
     assert '"id": 9007199254740993,' in (tmp_path / "out.jsonl").read_text()
     assert ",r2," in command("predict", "model", "in.parquet").stdout
+
+
+def test_summary_version_and_zscores(run, model):
+    assert run("summary", "model") == (0, f"{model.summary()}\n", "")
+    assert run("--version") == (0, f"nllfit {nf.__version__}\n", "")
+    found = pd.read_csv(io.StringIO(run("predict", "model", ENGEL, "--zscores")[1]))
+    expected = model.predict(ENGEL, uncertainty=True).cdf(found["foodexp"])
+    assert_allclose(found[["cdf", "zscore"]], np.c_[expected, special.ndtri(expected)], rtol=1e-6)

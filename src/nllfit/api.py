@@ -1,13 +1,10 @@
 """`fit` and `load`."""
 
-import os
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from nllfit import storage
 from nllfit.errors import FitWarning
 from nllfit.families.base import Family
 from nllfit.methods.base import Method
@@ -38,10 +35,3 @@ def fit(
     for message in model.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)
     return model
-
-
-def load(
-    path: str | os.PathLike[str], function: Callable[..., Any] | None = None, family: Family | None = None
-) -> Model:
-    """Open a saved model. The file holds no code, so a `function` or `family` of your own has to be given again."""
-    return Model(storage.load(path, function, family))

@@ -93,6 +93,14 @@ class Model:
         return self._estimates("coefficients")
 
     @property
+    def covariance(self) -> pd.DataFrame:
+        """Of an additive model's `coefficients`, corrected for small samples as their `lower` and `upper` are."""
+        errors = self.coefficients["std_error"]
+        matrix = self.record.fit.predictor.covariance(self.family, list(errors.index))
+        known = np.where(errors.isna(), np.nan, 1.0)
+        return pd.DataFrame(matrix * known * known[:, None], errors.index, errors.index)
+
+    @property
     def smooths(self) -> pd.DataFrame:
         """Each penalised term's `edf`, its number of `columns`, and the `sd` of a random intercept or learned prior."""
         return self._estimates("smooths")

@@ -161,3 +161,18 @@ def test_likelihood_ratio(table):
     ]:
         with pytest.raises(nf.InputError, match=cause):
             nf.likelihood_ratio_test(small, other)
+
+
+def test_the_covariance_is_that_of_least_squares(table):
+    model, theirs = nf.fit("y ~ x + z + g", table), smf.ols("y ~ x + z + g", table).fit().cov_params()
+    assert_allclose(model.covariance.loc["mu", "mu"].loc[theirs.index, theirs.columns], theirs, rtol=1e-6, atol=1e-12)
+
+
+def test_a_quantile_has_an_interval(table):
+    model, rows = nf.fit("amount ~ x", table, "lognormal"), table[:5]
+    theirs = smf.ols("np.log(amount) ~ x", table).fit().get_prediction(rows).conf_int(alpha=0.1)
+    assert_allclose(model.interval(rows, of="median"), np.exp(theirs), rtol=1e-6)
+    lower, upper = model.interval(rows, of=0.03).to_numpy().T
+    assert (lower < model.predict(rows).quantile(0.03)).all() and (upper < np.exp(theirs[:, 0])).all()
+    with pytest.raises(nf.InputError, match="move in steps"):
+        nf.fit("count ~ x", table, "poisson").interval(rows, of=0.5)

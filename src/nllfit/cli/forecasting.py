@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nllfit.cli.arguments import Data, DayFirst, DecimalMark, KeepCase, Missing, Sheet, as_data, check_output
+from nllfit.cli.arguments import Data, DayFirst, DecimalMark, KeepCase, Missing, Sheet, as_data, as_levels, check_output
 from nllfit.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,12 +54,12 @@ def forecast(
     from nllfit.methods.series.draws import ranks
     from nllfit.methods.series.reading import read_history, read_with_future
     from nllfit.methods.series.settings import Settings
-    from nllfit.tables.output import writer_for
+    from nllfit.tables.output import format_of
 
     check_output(out, data, future, model)
     check_output(save, data, future, out)
-    writer_for(out)
-    ranks(levels := _levels(quantiles), paths)
+    format_of(out)
+    ranks(levels := as_levels(quantiles), paths)
     history = as_data(data, sheet, decimal, day_first, missing, keep_case)
     coming = future and as_data(future, None, decimal, day_first, missing, keep_case)
     of_fit = {"target": target, "series": series, "time": time, "family": family, "static": static, "known": known}
@@ -98,13 +98,6 @@ def _stated(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _levels(text: str) -> list[float]:
-    try:
-        return list(dict.fromkeys(float(part) for part in text.split(",") if part.strip()))
-    except ValueError:
-        raise InputError(f"--quantiles takes numbers such as 0.1,0.9, not {text!r}.") from None
-
-
 def _span(text: str) -> tuple[Any, ...]:
     if len(ends := [end.strip() for end in text.split("..")]) != 2:
         raise InputError(f"--total takes a span such as 1..3 or 2025-01-01..2025-03-01, not {text!r}.")
@@ -128,16 +121,12 @@ def _write(table: "pd.DataFrame", out: Path | None) -> None:
     """The index, then the columns."""
     import pyarrow as pa
 
-    from nllfit.tables.files import FileTable
-    from nllfit.tables.output import write_table
+    from nllfit.tables.output import beside, write_table
 
     def column(values: Any) -> Any:
         if values.dtype.kind == "M" and values.tz is None:
             return pa.array(values).cast(pa.date32() if values.is_normalized else pa.timestamp("s"))
         return pa.array(values if values.dtype.kind in "iuf" else values.astype(str))
 
-    class Keys(FileTable):
-        def original(self, as_text: bool) -> pa.Table:
-            return pa.table({name: column(table.index.get_level_values(name)) for name in table.index.names})
-
-    write_table(Keys([], column, len(table)), {name: values.to_numpy() for name, values in table.items()}, out)
+    keys = pa.table({name: column(table.index.get_level_values(name)) for name in table.index.names})
+    write_table(beside(keys, {name: values.to_numpy() for name, values in table.items()}), out)

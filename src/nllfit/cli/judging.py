@@ -41,13 +41,13 @@ def score(
     scheduler: Scheduler = None,
 ) -> None:
     """Print how well a saved model predicts some rows, with the standard error of each score."""
-    from nllfit.api import load
     from nllfit.methods.applying import open_data
     from nllfit.report import display
     from nllfit.report.verdict import Verdict
+    from nllfit.storage import load
 
     check_output(report, data, model)
-    record, rows = load(model).record, as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler)
+    record, rows = load(model), as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler)
     verdict = Verdict.of(record, opened := open_data(record, rows, True, weights), level)
     if report:
         from nllfit.report.page import write_page

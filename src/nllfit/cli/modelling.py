@@ -81,20 +81,20 @@ def predict(
     scheduler: Scheduler = None,
 ) -> None:
     """Write the data's columns, then each row's mean, interval, parameters and quantiles."""
-    from nllfit.api import load
     from nllfit.report.predictions import Predictions
+    from nllfit.storage import load
 
     check_output(out, data, model)
-    predictions = Predictions(load(model).record, level, as_levels(quantiles), zscores)
+    predictions = Predictions(load(model), level, as_levels(quantiles), zscores)
     predictions.write(as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler), out)
 
 
 def summary(model: SavedModel, as_json: AsJson = False) -> None:
     """Print a saved model's summary."""
-    from nllfit.api import load
     from nllfit.report.summary import as_object, summarise
+    from nllfit.storage import load
 
-    record = load(model).record
+    record = load(model)
     print(json.dumps(as_object(record), indent=2) if as_json else summarise(record))
 
 

@@ -218,8 +218,7 @@ def _coefficient(record: Record, predictor: AdditivePredictor, rows: Block, name
     if profile and record.fit.log_evidence is not None:
         raise InputError("A profile cannot refit smooths, random intercepts or priors. Use profile=False.")
     family, designs, table = rows.family, predictor.designs, record.fit.tables["coefficients"]
-    labels = zip(family.labels, predictor.parameters, strict=True)
-    names = [(label, term) for label, index in labels for term in designs[index].labels]
+    names = predictor.names(family)
     unknowns = Unknowns.unconstrained({"coefficients": (len(names),)})
     for row in np.flatnonzero(np.isnan(table.columns["estimate"])):
         unknowns.free[names.index((table.parameters[row], table.terms[row]))] = False

@@ -60,6 +60,10 @@ class Predictor:
         """The predictor after loading, given the user's code, which no file holds."""
         return self
 
+    def covariance(self, family: Family, names: list[tuple[str, str]]) -> Array:
+        """Among some coefficients, each named by its parameter and term."""
+        raise AttributeError("Only an additive model has a covariance of its coefficients.")
+
     def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
         """The part of a prediction that reads the inputs. It is done block by block, wherever they lie."""
         raise NotImplementedError

@@ -27,7 +27,7 @@ class FileSource(Source):
         self.path, self.members, first = path, members, members[0].names
         later = (name for member in members[1:] for name in member.names if name not in first)
         self.all_names = [*first, *dict.fromkeys(later)]
-        self.names = [name for name in self.all_names if name]  # A column with no name numbers the rows.
+        self.names = [name for name in self.all_names if not numbers_rows(name)]
         for member in members if len(members) > 1 else ():
             for name in (name for name in wanted if name in self.names and name not in member.names):
                 raise InputError(f"{member.name} has no column {name!r}, though other files in {path} do.")
@@ -61,6 +61,11 @@ class Joined(Origin):
         starts = [0, *accumulate(self.counts)]
         at = min(bisect_right(starts, row), len(self.origins)) - 1
         return self.origins[at].place(row - starts[at])
+
+
+def numbers_rows(name: str) -> bool:
+    """Whether a column is an unnamed index, as R and pandas save one. It is no input, but is written out again."""
+    return not name or name.startswith("__index_level_")
 
 
 def aligned(table: pa.Table, schema: pa.Schema, keys: dict[str, Any]) -> pa.Table:

@@ -15,7 +15,7 @@ from nllfit.blocks.streamed import Reader, block_rows
 from nllfit.errors import InputError
 from nllfit.parallel import thread_count
 from nllfit.tables.columns import from_arrow
-from nllfit.tables.folder import FileSource, Joined, aligned
+from nllfit.tables.folder import FileSource, Joined, aligned, numbers_rows
 from nllfit.tables.header import column_names
 from nllfit.tables.options import File
 from nllfit.tables.table import Origin, Table
@@ -29,8 +29,7 @@ class _Member:
     def __init__(self, file: File, keys: dict[str, Any], wanted: Collection[str]) -> None:
         self.file, self.name = file, str(file)
         with self._opened() as opened:
-            # pandas saves an unnamed index as a column.
-            fields = [field for field in opened.schema_arrow if not field.name.startswith("__index_level_")]
+            fields = list(opened.schema_arrow)
             self.groups = [opened.metadata.row_group(i).num_rows for i in range(opened.num_row_groups)]
         own = [field.name for field in fields]
         keys = {name: value for name, value in keys.items() if name not in own}
@@ -90,7 +89,7 @@ class ParquetSource(FileSource):
             return pa.concat_tables(member.read(self._schema(names)) for member in self.members)
 
         origin = Joined(str(self.path), [Origin(member.name) for member in self.members], self._counts)
-        return _ArrowTable(self.names, read, sum(self._counts), origin, 0)
+        return _ArrowTable(self.all_names, read, sum(self._counts), origin, 0)
 
     def stream(self, columns: Sequence[str]) -> Blocks[Table]:
         schema, readers = self._schema(columns), list[Reader]()
@@ -101,6 +100,9 @@ class ParquetSource(FileSource):
         nothing = [(schema.empty_table(), Origin(str(self.path)), 0)].copy
         count = sum(-(-rows // block_rows(len(schema))) for rows in self._counts)
         return self.blocks(readers or [nothing], count).map(_as_table)
+
+    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[Table]:
+        return self.stream(self.all_names)
 
     def _schema(self, names: Sequence[str]) -> pa.Schema:
         return pa.schema([(name, self._type(name)) for name in names])
@@ -123,13 +125,14 @@ class _ArrowTable(Table):
     def __init__(
         self, names: list[str], read: Callable[[list[str]], pa.Table], n_rows: int, origin: Origin, first_row: int
     ) -> None:
+        own = [name for name in names if not numbers_rows(name)]
         super().__init__(
-            names, lambda at: from_arrow(read([names[at]]).column(0)), n_rows, origin=origin, first_row=first_row
+            own, lambda at: from_arrow(read([own[at]]).column(0)), n_rows, origin=origin, first_row=first_row
         )
-        self._read = read
+        self._read, self._all_names = read, names
 
     def original(self, as_text: bool) -> pa.Table:
-        return self._read(self.names)
+        return self._read(self._all_names)
 
 
 def _as_table(batch: tuple[pa.Table, Origin, int]) -> Table:

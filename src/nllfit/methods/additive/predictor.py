@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nllfit.families.base import Family
 from nllfit.families.maths import Array
 from nllfit.formula.design import Design
 from nllfit.formula.frame import Frame, Variable
@@ -45,6 +46,16 @@ class AdditivePredictor(NormalPredictor):
     @cached_property
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(variable for design in self.designs for variable in design.variables))
+
+    def names(self, family: Family) -> list[tuple[str, str]]:
+        """Each coefficient's parameter and term."""
+        labels = zip(family.labels, self.parameters, strict=True)
+        return [(label, term) for label, index in labels for term in self.designs[index].labels]
+
+    def covariance(self, family: Family, names: list[tuple[str, str]]) -> Array:
+        places = {name: place for place, name in enumerate(self.names(family))}
+        chosen = [places[name] for name in names]
+        return self.root[chosen] @ self.root[chosen].T + np.diag(self.diagonal[chosen])
 
     def matrices(self, frame: Frame) -> list[Matrix]:
         return [design.build(frame) for design in self.designs]

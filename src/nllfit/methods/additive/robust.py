@@ -23,7 +23,7 @@ class Sandwich(NamedTuple):
 
 
 def sandwich(optimum: Optimum, total_weight: float, cluster_count: int | None) -> Sandwich:
-    objective, layout, x = optimum.objective, optimum.objective.rows.layout, optimum.x
+    objective, layout, x = optimum.objective, optimum.objective.rows.layout, optimum.evaluated
 
     def scores(block: Block) -> Array:
         return derivatives(block.family, layout.raw(block.matrices, x), block.terms).gradient

@@ -8,6 +8,7 @@ import pandas as pd
 
 from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.frames import Frames
 from nllfit.methods.network.inputs import Encoder, Features, learn_encoder
 from nllfit.methods.series.calendar import waves
 from nllfit.methods.series.panel import Panel
@@ -59,7 +60,9 @@ class Covariates:
         least = {str(variable): np.fmin.reduce(values, initial=np.inf) for variable, values in columns.items()}
         floors = {name: float(value) / 2 for name, value in least.items() if 0 < value < np.inf}
         frames = _frame(panel.static, len(panel), floors), _frame(panel.known, len(panel.y), floors)
-        static, known = (_direct_only(learn_encoder(list(frame.values), [frame], plain=False)) for frame in frames)
+        static, known = (
+            _direct_only(learn_encoder(list(frame.values), Frames.of(frame), plain=False)) for frame in frames
+        )
         changes = _changes(known.encode(frames[1])[0].direct, panel)
         units, slopes = np.sqrt((changes**2).mean(axis=0)), np.zeros(known.direct_width)
         if len(slopes) and (settings.family.support.lower, settings.family.support.upper) == (0, np.inf):

@@ -40,7 +40,7 @@ class _Rows:
     def open(data: Any, settings: Settings, wanted: list[str]) -> "_Rows":
         table = open_table(data, wanted)
         if not table.n_rows:
-            raise InputError(f"{table.file or 'The table'} has no rows.")
+            raise InputError(f"{table.origin.name if table.origin else 'The table'} has no rows.")
         if settings.series is None:
             names = Labels(np.zeros(table.n_rows, np.intp), [settings.target])
         elif (names := table.labels(settings.series)).codes.min() < 0:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
 from nllfit.tables.columns import Labels, to_labels
-from nllfit.tables.files import TextTable
 from nllfit.tables.header import fold
 from nllfit.tables.notation import read_dates
 from nllfit.tables.table import Table
+from nllfit.tables.text import TextTable
 
 _OFFSET = re.compile(r"(?<=\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 _SPANS = {
