@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 
 import nllfit as nf
 
-ROWS, NEW_ROWS = 500, 200
+ROWS, NEW_ROWS = 800, 200
 
 
 def gumbel_logpdf(y, mu, sigma):
@@ -35,26 +35,30 @@ FAMILIES = {spelling: spelling for spelling in SPELLINGS} | {
     "custom_density": nf.CustomFamily("gumbel", gumbel_logpdf, PLACED),
 }
 METHODS = ["additive", "network", "gp", "function"]
-VARIANTS = ["plain", "weights", "offset", "censoring+weights+offset"]
+VARIANTS = ["plain", "weights", "offset", "censoring+weights+offset", "interval censoring"]
 SAMPLE = [
     ("additive", "hurdle(gamma)", "plain"),
     ("additive", "ordinal", "weights"),
     ("additive", "custom", "offset"),
     ("additive", "weibull", "censoring+weights+offset"),
+    ("additive", "zero_inflated", "interval censoring"),
     ("additive", "categorical", "censoring+weights+offset"),
     ("network", "binomial", "plain"),
     ("network", "zero_inflated", "weights"),
     ("network", "categorical", "offset"),
     ("network", "lognormal", "censoring+weights+offset"),
+    ("network", "laplace", "interval censoring"),
     ("network", "custom_density", "censoring+weights+offset"),
     ("gp", "normal", "plain"),
     ("gp", "bernoulli", "weights"),
     ("gp", "negative_binomial", "offset"),
     ("gp", "weibull", "censoring+weights+offset"),
+    ("gp", "laplace", "interval censoring"),
     ("function", "mixture", "plain"),
     ("function", "negative_binomial", "weights"),
     ("function", "ordinal", "offset"),
     ("function", "weibull", "censoring+weights+offset"),
+    ("function", "zero_inflated", "interval censoring"),
 ]
 EVERY_PAIR = [(method, name, variant) for name, method, variant in product(FAMILIES, METHODS, VARIANTS)]
 
@@ -84,13 +88,22 @@ class Trial:
         raw = self.raw + np.outer(self.slope * x + shift, np.equal(family.owners, 0))
         given = dict.fromkeys(family.given, TRIALS)
         truth = nf.distribution(family, **{name: p.value for name, p in family.linked(raw).items()}, **given)
-        return pd.DataFrame({"x": x, "shift": shift, "y": truth.sample(1, rng)[0], "cap": np.inf, **given}), truth
+        y = truth.sample(1, rng)[0]
+        return pd.DataFrame({"x": x, "shift": shift, "y": y, "low": y, "high": y, "cap": np.inf, **given}), truth
 
     def training_rows(self):
         """A fit that overlooks the weights or the censoring finds values that are too low."""
         table, truth = self.draw(ROWS, seed=0)
         is_high = truth.zscore(table.y) > 0
-        if "censoring" in self.variant:
+        if "interval" in self.variant:  # Two rows in three are known only to lie below, between or above two limits.
+            first, second = truth.quantiles([0.25, 0.75]).T
+            limits, step = np.array([first - np.inf, first, second, second + np.inf]), self.family.support.discrete
+            band = 1 * (table.y > first) + (table.y > second)
+            table["low"] = np.where(table.index % 3, np.choose(band, limits[:-1]) + step, table.y)
+            table["high"] = np.where(table.index % 3, np.choose(band, limits[1:]), table.y)
+            # Limits are inclusive, so one at 0 would take in a point mass there.
+            table["low"] = np.where((table.low == 0) & (table.y > 0), 1e-9, table.low)
+        elif "censoring" in self.variant:
             table["cap"] = truth.quantile(np.linspace(0.6, 0.999, ROWS)) + self.family.support.discrete
             table["y"] = np.minimum(table.y, table.cap)
         if "weights" in self.variant:
@@ -98,8 +111,9 @@ class Trial:
         return table
 
     def fit(self, table):
-        modifiers = ["trials(trials)"] * bool(self.family.given) + ["censored(upper=cap)"] * ("censor" in self.variant)
-        response = f"y | {' + '.join(modifiers)}" if modifiers else "y"
+        is_capped = self.variant.startswith("censoring")
+        modifiers = " + ".join(["trials(trials)"] * bool(self.family.given) + ["censored(upper=cap)"] * is_capped)
+        response = ("between(low, high)" if "interval" in self.variant else "y") + f" | {modifiers}" * bool(modifiers)
         terms = "x + shift" if self.function else "x + offset(shift)" if "offset" in self.variant else "x"
         weights = "copies" if "copies" in table else None
         with warnings.catch_warnings():
