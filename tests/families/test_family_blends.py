@@ -85,6 +85,14 @@ def test_a_tail_too_heavy_for_a_score_is_not_lost_to_rounding():
     assert_array_equal(heavy.crps(1), np.inf)
 
 
+@pytest.mark.parametrize("log_mu", [28, 45])
+def test_huge_counts_follow_their_gamma_limit(log_mu):
+    raw = np.array([[[log_mu - 0.05, 0], [log_mu + 0.05, 0]]])
+    counts, amounts = (Ensemble(get_family(name), raw, {}) for name in ("negative_binomial", "gamma"))
+    assert_allclose(counts.quantiles(LEVELS[1:]), amounts.quantiles(LEVELS[1:]), rtol=1e-6)
+    assert_allclose(counts.crps(np.exp(log_mu)), amounts.crps(np.exp(log_mu)), rtol=1e-5)
+
+
 def test_narrow_components_far_apart():
     mixed = nf.distribution("mixture(poisson, 2)", mu=[3, 1e9], weight=[0.6, 0.4])
     assert_allclose(mixed.crps([3, 1e9]), [0.4**2 * 1e9, 0.6**2 * 1e9], rtol=1e-4)

@@ -20,6 +20,7 @@ _GRID = np.sinh([-6.2, -4.2, -3.1, -2.25, -1.35, 0, 1.35, 2.25, 3.1, 4.2, 6.2])
 """The edges of the pieces to integrate over, in rough spreads from the centre."""
 _TOLERANCE = 1e-6
 _IN_CACHE = 8192
+"""So many distributions, each at all the nodes of a piece, fit in a processor's cache."""
 _MOST_STEPS = 2048
 """A sum over more counts than this is as good as an integral."""
 
@@ -37,17 +38,17 @@ def _integrate(family: Family, y: Array, params: Params) -> Array:
     if family.support.closed and family.support.upper == np.inf:  # A log scale would crowd a light tail into one piece.
         centre, spread = family.bulk(**natural(params))
         grid[_GRID > 0] = np.fmin(centre + spread * _GRID[_GRID > 0, None], 1e300)
-    if "trials" in params:  # Successes can pile up against their trials, as they do against 0.
-        grid = np.vstack([grid, np.maximum(params["trials"] - 4.0 ** np.arange(1, 9)[:, None], grid[0])])
+    if family.support.discrete and np.ndim(upper := family.limits(**natural(params))[1]):
+        # Successes can pile up against their trials, as they do against 0.
+        grid = np.vstack([grid, np.maximum(upper - 4.0 ** np.arange(1, 9)[:, None], grid[0])])
     score, rows = _refine(family, y, params, grid, 3)
+    if len(rows) and family.support.discrete:
+        some = take(params, rows)
+        edges = np.vstack([landmarks(family, some), *family.peaks(**natural(some))])
+        score[rows], failed = _refine(family, y[rows], some, edges, 6)
+        rows = rows[failed]
     if len(rows):
-        y, params = y[rows], take(params, rows)
-        points, peaks = landmarks(family, params), family.peaks(**natural(params))
-        score[rows] = (
-            _refine(family, y, params, np.vstack([points, *peaks]), 9)[0]
-            if family.support.discrete
-            else _from_tails(family, y, params, points, peaks)
-        )
+        score[rows] = _from_tails(family, y[rows], take(params, rows))
     return score
 
 
@@ -100,7 +101,7 @@ def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tup
         distance[rows] += (masses * np.abs(gap)).sum(axis=0)
         cdf[rows] += masses.sum(axis=0)
         done[rows] = first + length
-    # Rounding counts against a heavy tail, so that `_from_tails` takes over. Counts have no such remedy.
+    # Rounding counts against a heavy tail, so that `_from_tails` takes over, but not against a sum of counts.
     lost = np.abs(1 - cdf) + (-1e-14 if support.discrete else 1e-14)
     return np.maximum(2 * score, 0), lost * np.where(cdf > 0.5, distance, np.inf)
 
@@ -120,14 +121,14 @@ def _gauss_rules(most: int) -> tuple[Array, Array, Array]:
     return (nodes + 0.5).T, (roots**2).T, running.transpose(1, 2, 0)
 
 
-def _from_tails(family: Family, y: Array, params: Params, points: Array, peaks: list[Array]) -> Array:
-    """For a density with a pole, a kink or very heavy tails.
+def _from_tails(family: Family, y: Array, params: Params) -> Array:
+    """For a density with a pole, a kink or very heavy tails, or for counts so large that their masses lose digits.
 
     With G the tail that points away from a centre, the score is |y - centre| + ∫ G² - 2 ∫ G, the last taken between
-    the centre and y. Both integrands vanish beyond the landmark `points`, however far out y lies.
+    the centre and y. Both integrands vanish beyond the landmarks, however far out y lies.
     """
-    support, middle = family.support, len(points) // 2
-    centre = points[middle]
+    support, points, peaks = family.support, landmarks(family, params), family.peaks(**natural(params))
+    centre = points[middle := len(points) // 2]
     if support.upper < np.inf:  # Mass can pile up at an end, and leave the middle without landmarks.
         peaks = [*peaks, *support.from_real(np.outer([-16, -8, -3, 0, 3, 8, 16], np.ones(len(y))))[0]]
     # A landmark that underflows or overflows lies on the very end of the support.
@@ -154,7 +155,8 @@ def _from_tails(family: Family, y: Array, params: Params, points: Array, peaks: 
         tail = np.exp(np.where(x < centre, *log_tails(family, x, params)))
         heights = tail * (tail - 2 * ((x < centre) != (x < y)))
         total += (end - start) * unit * (shares * np.cosh(u) * slope * heights).sum(axis=0)
-    return total + _beyond(family, points[-1], centre, params, 1) + _beyond(family, points[0], centre, params, 0)
+    total += _beyond(family, points[-1], centre, params, 1) + _beyond(family, points[0], centre, params, 0)
+    return np.where(np.isinf(centre), np.inf, total)
 
 
 def _beyond(family: Family, x: Array, centre: Array, params: Params, side: int) -> Array:

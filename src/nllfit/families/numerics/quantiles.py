@@ -39,8 +39,8 @@ def search_quantile(family: Family, q: Array, params: Params) -> Array:
 def stretched_bulk(family: Family, params: Params) -> tuple[Array, Array]:
     """A rough centre and spread, on the real line over which the support is stretched."""
     support, (centre, spread) = family.support, family.bulk(**natural(params))
-    usable = np.isfinite(centre + spread)  # A tail too heavy for floats still has a middle.
-    centre, spread = np.where(usable, centre, 1.0), np.where(usable, spread, 1.0)
+    centre = np.where(np.isfinite(centre), centre, 1.0)  # A tail too heavy for floats still has a middle.
+    spread = np.where(np.isfinite(spread), spread, np.abs(centre) + 1)
     origin = support.to_real(centre)
     origin = np.where(np.isfinite(origin), origin, np.where(origin > 0, 30.0, -30.0))
     return origin, spread if support.lower == -np.inf else np.fmin(spread / support.from_real(origin)[1], 1.0)
@@ -63,16 +63,19 @@ def _discrete_quantile(family: Family, q: Array, trial: Array, params: Params) -
     """A few of Newton's steps. If those fail, stride out until the answer is bracketed, and bisect."""
     lower, upper = family.limits(**natural(params))
     short, enough = np.full(len(q), -1.0) + lower, np.zeros(len(q)) + upper
-    trial, rows, rounds = trial.clip(lower, upper), np.arange(len(q)), 0
+    trial, rounds = trial.clip(lower, upper), 0
+    rows = np.flatnonzero(np.isfinite(trial))
     while len(rows):
         tried, level, active = trial[rows], q[rows], take(params, rows)
         tails, log_mass = log_tails(family, tried, active), logpdf(family, tried, active)
         reached = np.exp(tails[0]) >= level
         low, high = np.where(reached, short[rows], tried), np.where(reached, tried, enough[rows])
         # The mass tells that the count below falls short, unless that is so close a call that rounding could decide.
-        low = np.where(reached & (np.exp(tails[0]) - 0.999 * np.exp(log_mass) < level * (1 - 1e-9)), tried - 1, low)
+        is_least = reached & (tried < 1e9) & (np.exp(tails[0]) - 0.999 * np.exp(log_mass) < level * (1 - 1e-9))
+        low = np.where(is_least, tried - 1, low)
         step = np.ceil(_newton_step(log_mass, normal_score(*tails), special.ndtri(level)))
-        length = np.fmin(np.abs(step), 2 * tried + 8) if rounds < _NEWTON_ROUNDS else 2.0 ** (rounds - _NEWTON_ROUNDS)
+        stride = 2.0 ** (rounds - _NEWTON_ROUNDS) * np.maximum(np.spacing(tried), 1)
+        length = np.fmin(np.abs(step), 2 * tried + 8) if rounds < _NEWTON_ROUNDS else stride
         length, middle = np.maximum(length, np.maximum(np.spacing(tried), 1)), np.floor((low + high) / 2)
         following = np.where(reached, np.maximum(high - length, middle), np.minimum(low + length, middle))
         short[rows], enough[rows], trial[rows] = low, high, following
