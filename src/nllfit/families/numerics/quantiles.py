@@ -70,13 +70,14 @@ def _discrete_quantile(family: Family, q: Array, trial: Array, params: Params) -
         tails, log_mass = log_tails(family, tried, active), logpdf(family, tried, active)
         reached = np.exp(tails[0]) >= level
         low, high = np.where(reached, short[rows], tried), np.where(reached, tried, enough[rows])
+        is_precise = tried < 1e9  # The log mass of a larger count has lost too many digits.
         # The mass tells that the count below falls short, unless that is so close a call that rounding could decide.
-        is_least = reached & (tried < 1e9) & (np.exp(tails[0]) - 0.999 * np.exp(log_mass) < level * (1 - 1e-9))
-        low = np.where(is_least, tried - 1, low)
-        step = np.ceil(_newton_step(log_mass, normal_score(*tails), special.ndtri(level)))
-        stride = 2.0 ** (rounds - _NEWTON_ROUNDS) * np.maximum(np.spacing(tried), 1)
-        length = np.fmin(np.abs(step), 2 * tried + 8) if rounds < _NEWTON_ROUNDS else stride
-        length, middle = np.maximum(length, np.maximum(np.spacing(tried), 1)), np.floor((low + high) / 2)
+        is_least = reached & is_precise & (np.exp(tails[0]) - 0.999 * np.exp(log_mass) < level * (1 - 1e-9))
+        low, least = np.where(is_least, tried - 1, low), np.maximum(np.spacing(tried), 1)
+        step = np.abs(np.ceil(_newton_step(log_mass, normal_score(*tails), special.ndtri(level))))
+        stride = least * 2.0 ** (rounds - _NEWTON_ROUNDS)
+        length = np.where(is_precise & (rounds < _NEWTON_ROUNDS), np.fmin(step, 2 * tried + 8), stride)
+        length, middle = np.maximum(length, least), np.floor((low + high) / 2)
         following = np.where(reached, np.maximum(high - length, middle), np.minimum(low + length, middle))
         short[rows], enough[rows], trial[rows] = low, high, following
         rows, rounds = rows[(low < following) & (following < high)], min(rounds + 1, 1023)
@@ -99,7 +100,7 @@ def _continuous_quantile(family: Family, q: Array, t: Array, spread: Array, para
         step = _newton_step(logpdf(family, y, active), score, target[rows]) / slope
         # One more step squares a small error, unless the CDF is flat, as it is between peaks or beside a point mass.
         close = np.abs(miss) < np.where(np.abs(step) < 1e-5 * spread[rows], 1e-6, 1e-13)
-        short = np.abs(step) <= stride[rows]
+        short = (np.abs(step) <= stride[rows]) & (np.abs(score) < 1e6)  # Further out, the step is all rounding.
         newton = short & (now + step >= lo) & (now + step <= hi) & (close | (np.abs(miss) < last_miss[rows] / 2))
         bracketed = np.isfinite(hi - lo)
         fallback = np.where(bracketed, (lo + hi) / 2, now - np.sign(miss) * stride[rows])
