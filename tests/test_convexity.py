@@ -2,7 +2,7 @@ import pytest
 
 from nllfit.families import get_family
 from nllfit.formula.parser import parse_formula
-from nllfit.methods.convexity import convexity_note
+from nllfit.methods.common.convexity import convexity_note
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ class _Profile:
 
     def __init__(self, swept: _Swept) -> None:
         self.swept, self.is_swept = swept, np.arange(len(swept.values)) == swept.j
-        self.whole, self.sample = make_objectives(swept.curve, swept.unknowns, [swept.rows], 0)
+        self.whole, self.sample = make_objectives(swept.curve, swept.unknowns, swept.rows, 0)
         self.found: dict[float, tuple[float, Array]] = {}
 
     def _fit(self, values: Array, free: Array) -> tuple[float, Array]:

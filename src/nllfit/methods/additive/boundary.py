@@ -1,10 +1,9 @@
-"""Fits with no finite optimum: which coefficients run away, and how to hold them so that the rest can be used."""
+"""Fits with no finite optimum: which coefficients run away."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from nllfit.families.likelihood import wall_scale
 from nllfit.families.maths import Array
@@ -88,13 +87,3 @@ def _flat_directions(objective: Objective, result: Result) -> Array:
     for level in np.flatnonzero(diagonal > (BOUNDLESS * objective.units[0]) ** 2):
         flat.append(np.sqrt(diagonal) * (np.arange(len(diagonal)) == level))
     return np.array(flat).reshape(len(flat), len(diagonal)).T
-
-
-def held_coefficients(boundary: Boundary, scales: Array) -> Array:
-    """One coefficient for each flat direction, so that with them held, none is left."""
-    held, weighted = np.zeros(len(scales), bool), boundary.flat * scales[:, None]
-    if not weighted.size:
-        return held
-    triangle, order = linalg.qr((weighted / np.abs(weighted).max(axis=0)).T, mode="r", pivoting=True)
-    held[order[: (np.abs(triangle.diagonal()) > 1e-3).sum()]] = True
-    return held

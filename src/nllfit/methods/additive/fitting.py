@@ -25,7 +25,7 @@ from nllfit.methods.additive.solver import solve
 from nllfit.methods.additive.subsample import needs_subsample
 from nllfit.methods.additive.sums import Rows
 from nllfit.methods.base import Fit
-from nllfit.methods.convexity import convexity_note
+from nllfit.methods.common.convexity import convexity_note
 from nllfit.methods.outcome import Outcome
 from nllfit.methods.problem import Problem
 from nllfit.parallel import one_blas_thread
@@ -92,7 +92,7 @@ def _build(outcome: Outcome, designs: list[Design], clusters: Factor | None, all
 def _prepare(frames: Frames, build: Callable[[Frame], Block], family: Family, designs: list[Design]) -> Rows:
     blocks = frames.blocks.map(build).expand(Block.split).keep()
     glimpse = blocks.first(lambda block: block if len(block) <= 1000 else block[np.arange(1000)])
-    layout = Layout.of(family.owners, designs, glimpse.matrices[0])
+    layout = Layout.of(family.owners, [design.width for design in designs], glimpse.matrices[0])
     if needs_subsample(frames.n_rows, layout):
         return Rows(blocks, layout, frames.n_rows, glimpse)
     parts = list(blocks.each(lambda block: block))  # So few rows are their own subsample.

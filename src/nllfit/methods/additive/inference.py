@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from nllfit.families.base import Family
 from nllfit.families.maths import LOG_SQRT_2PI, Array
@@ -20,7 +19,7 @@ from nllfit.methods.additive.robust import Sandwich
 from nllfit.methods.additive.small_samples import reweighting_variances, variance_gradients
 from nllfit.methods.additive.solver import Solution
 from nllfit.methods.base import Estimates
-from nllfit.methods.predictor import t_quantile
+from nllfit.methods.common.estimates import coefficient_columns, degrees_of_freedom
 from nllfit.optimize.curvature import Inverse
 
 _MOST_TRACED = 100
@@ -104,7 +103,7 @@ class Inference:
                 doubt = np.maximum(
                     doubt * (1 - share) ** 2, np.minimum(share / kept, 1) ** 2 / max(2 * len(groups) - 2, 2)
                 )
-        return np.sqrt(variances), np.maximum(0.5 / doubt, 1)
+        return np.sqrt(variances), degrees_of_freedom(doubt)
 
     @cached_property
     def _sensitivity(self) -> Array:
@@ -131,17 +130,12 @@ class Inference:
         estimate = solution.to_users(solution.estimate.x)[columns]
         centre = np.where(self.layout.is_location[columns], estimate, solution.to_users(solution.posterior.x)[columns])
         error, degrees = self._errors(columns)
-        margin = t_quantile(0.975, degrees) * error * unknown
+        estimate[solution.aliased[columns]] = np.nan
+        std_error = np.sqrt(self._in_users_units(plain).variances()[columns])
         return Estimates(
             [labels[predictor] for predictor, term, _ in linear for _ in range(term.width)],
             [label for _, term, _ in linear for label in term.labels],
-            {
-                "estimate": np.where(solution.aliased[columns], np.nan, estimate),
-                "std_error": np.sqrt(self._in_users_units(plain).variances()[columns]) * unknown,
-                "p_value": 2 * special.stdtr(degrees, -np.abs(centre / error)) * unknown,
-                "lower": centre - margin,
-                "upper": centre + margin,
-            },
+            coefficient_columns(estimate, std_error * unknown, centre, error * unknown, degrees),
         )
 
     @cached_property

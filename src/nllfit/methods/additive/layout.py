@@ -9,7 +9,6 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
-from nllfit.formula.design import Design
 from nllfit.formula.matrix import Matrix
 from nllfit.formula.pieces import Coded
 
@@ -32,8 +31,8 @@ class Layout:
     """The coefficients of the first predictor's largest factor, if that is large enough to eliminate."""
 
     @staticmethod
-    def of(parameters: list[int], designs: Sequence[Design], location: Matrix | None = None) -> "Layout":
-        edges = np.cumsum([0, *(designs[index].width for index in parameters)]).tolist()
+    def of(parameters: list[int], widths: Sequence[int], location: Matrix | None = None) -> "Layout":
+        edges = np.cumsum([0, *(widths[index] for index in parameters)]).tolist()
         run = slice(0, 0)
         for piece, columns in zip(location.pieces, location.columns, strict=True) if location else ():
             if isinstance(piece, Coded) and piece.width > max(_WORTH_ELIMINATING, run.stop - run.start):
@@ -62,6 +61,10 @@ class Layout:
     @cached_property
     def is_location(self) -> Array:
         return np.arange(self.size) < self.places[self.locations - 1].stop
+
+    def for_coefficients(self, values: Array) -> Array:
+        """From a value for each predictor to one for each of its coefficients."""
+        return np.repeat(values, [at.stop - at.start for at in self.places])
 
     def changes(self, matrices: Sequence[Matrix], coefficients: Array) -> Array:
         """X β for each predictor, (k, rows), without offsets."""

@@ -41,7 +41,7 @@ class AdditivePredictor(NormalPredictor):
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.parameters, self.designs)
+        return Layout.of(self.parameters, [design.width for design in self.designs])
 
     @cached_property
     def variables(self) -> list[Variable]:

@@ -7,7 +7,7 @@ import numpy as np
 from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import has_kink, walls_around
 from nllfit.families.maths import Array
-from nllfit.methods.additive.boundary import Boundary, draw_walls_in, find_boundary, held_coefficients
+from nllfit.methods.additive.boundary import Boundary, draw_walls_in, find_boundary
 from nllfit.methods.additive.conditioning import SOUND_PIVOT, Whitening, centre, condition
 from nllfit.methods.additive.evidence import Restricted, restrict
 from nllfit.methods.additive.objective import Objective
@@ -18,15 +18,14 @@ from nllfit.methods.additive.starting import (
     constant_start,
     fit_subsample,
     hessian_is_costly,
-    measure_units,
     settle_in_turn,
 )
 from nllfit.methods.additive.subsample import needs_subsample, subsample, with_missed_rows
 from nllfit.methods.additive.sums import Rows
+from nllfit.methods.common.estimates import fewest_to_hold, first_order_shift
+from nllfit.methods.common.scales import ROUNDINGS, negligible_gain, starting_units
 from nllfit.optimize.curvature import Curvature, Inverse
 from nllfit.optimize.newton import Tolerance, minimize
-
-_FIRST_ROUNDING = 0.3
 
 
 @dataclass
@@ -140,15 +139,15 @@ def _condition(
 
 
 def _objective(rows: Rows, sample: Rows, start: Array, raw: Array, free: Array, precision: Array) -> Objective:
-    few = sample.glimpse[:8]
-    rows.walls = sample.walls = walls_around(few.family, raw)
+    block = sample.glimpse
+    family, seen, begun = block.family, block.observed, rows.layout.raw(block.matrices, start)
+    rows.walls = sample.walls = walls_around(family, raw)
     is_known = np.array([not free[at].any() for at in rows.layout.places])
     rows.walls[:, is_known] = [[-np.inf], [np.inf]]
-    rows.is_kinked = has_kink(few.family, rows.layout.raw(few.matrices, start), few.observed)
-    rows.rounding = sample.rounding = _FIRST_ROUNDING if rows.is_kinked else 0.0
-    negligible = 1e-12 * len(rows) * np.median(rows.glimpse.observed.weights[:1000])
-    tolerance = Tolerance(negligible, reach=1e-7 if sample is rows else 6e-4)
-    return Objective(rows, sample, measure_units(sample, start), tolerance, free, precision, np.zeros(len(free)))
+    rows.is_kinked = has_kink(family, begun[:, :8], seen[:8])
+    rows.rounding = sample.rounding = ROUNDINGS[0] if rows.is_kinked else 0.0
+    tolerance = Tolerance(negligible_gain(len(rows), rows.glimpse.observed.weights), 1e-7 if sample is rows else 6e-4)
+    return Objective(rows, sample, starting_units(family, begun, seen), tolerance, free, precision, np.zeros(len(free)))
 
 
 def _approach(
@@ -182,9 +181,9 @@ def _settle(
             "what the family or a link allows. Try the default links, fewer terms, or another family."
         )
     if boundary := find_boundary(objective, result):
-        widths = [at.stop - at.start for at in objective.rows.layout.places]
-        scales = np.sqrt(gram.diagonal()) / np.repeat(objective.units, widths)
-        objective.free = objective.free & ~held_coefficients(boundary, scales)
+        scales = np.sqrt(gram.diagonal()) / objective.rows.layout.for_coefficients(objective.units)
+        flat = boundary.flat * scales[:, None]
+        objective.free = objective.free & ~fewest_to_hold(flat / np.abs(flat).max(axis=0))
     if objective.rows.rounding:
         return _optimum_at(objective, _sharpen(objective, result.x)), boundary, result.history
     optimum = (
@@ -205,7 +204,7 @@ def _sharpen(objective: Objective, x: Array) -> Array:
     """Follow the optimum as a kink's rounding shrinks to nothing."""
     tolerance = Tolerance(1e3 * objective.tolerance.negligible, reach=np.inf, misjudged=0)
     before = x
-    for rounding in (*(_FIRST_ROUNDING / 8 ** np.arange(1, 10)), 0.0):
+    for rounding in (*ROUNDINGS[1:], 0.0):
         objective.rows.rounding = objective.sample.rounding = float(rounding)
         objective.latest.clear()
         if rounding:
@@ -222,9 +221,8 @@ def _correct(estimate: Optimum, penalties: Penalties) -> tuple[Optimum, Restrict
         return estimate, unchanged
     tilted = replace(objective, latest=list(objective.latest))
     restricted = restrict(tilted, estimate.evaluated, penalties, np.zeros(0))
-    if not restricted.settled:  # One step is right to first order, and needs no line search over a kink.
-        step = -estimate.inverse.times(tilted.tilt) * ~layout.is_location
-        restricted.x = estimate.x + step / max(objective.reach(step), 1)
+    if not restricted.settled:
+        restricted.x = estimate.x + first_order_shift(objective, estimate.inverse, tilted.tilt, ~layout.is_location)
     if np.isfinite(tilted.sums(restricted.x).nll):
         posterior = _optimum_at(tilted, restricted.x)
         if posterior.inverse.downhill is None:

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nllfit.errors import ConvergenceError
-from nllfit.families.likelihood import derivatives, pairs, walls_around
+from nllfit.families.likelihood import walls_around
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.pieces import Coded
@@ -28,22 +27,6 @@ def constant_start(sample: Rows, gram_inverse: Inverse, raw: Array) -> Array:
     return gram_inverse.times(
         sample.blocks.total(lambda b: layout.transposed_times(b.matrices, np.outer(targets, b.observed.weights)))
     )
-
-
-def measure_units(sample: Rows, start: Array) -> Array:
-    """What a large change in each predictor is: 1 on a log or logit scale, and otherwise the spread of y."""
-    block, k = sample.glimpse, len(sample.layout.places)
-    nll, gradient, hessian, _ = derivatives(block.family, sample.layout.raw(block.matrices, start), block.terms)
-    if not np.isfinite(nll.sum()):
-        raise ConvergenceError(
-            "The likelihood is 0 at the starting values. Give every parameter an intercept, check that offsets are on "
-            "the link scale, as in offset(log(exposure)), or use the default links."
-        )
-    weights = block.observed.weights
-    information = np.abs(hessian[[pairs(k).index((j, j)) for j in range(k)]]).sum(axis=1) / weights.sum()
-    scatter = (gradient**2 / weights).sum(axis=1) / weights.sum()
-    units = np.where(information > 0, np.sqrt(np.maximum(information, scatter)) / information, 1.0)
-    return np.where([block.family.parameters[i].link.unitless for i in sample.layout.parameters], 1.0, units)
 
 
 def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int) -> Array:
@@ -81,7 +64,7 @@ def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int)
 def settle_in_turn(objective: Objective, start: Array) -> Array:
     """Fit the location alone, then the spread alone. Far from their optimum, shapes would twist to make up for them."""
     layout = objective.rows.layout
-    owners = np.repeat(layout.parameters, [at.stop - at.start for at in layout.places])
+    owners = layout.for_coefficients(layout.parameters)
     if not (objective.free & (owners > 0)).any():
         return start
     rough = Tolerance(objective.tolerance.negligible, reach=0.1, misjudged=np.inf)

@@ -11,7 +11,7 @@ from nllfit.families.maths import Array
 from nllfit.formula.frame import Frame
 from nllfit.formula.terms import Factor
 from nllfit.methods.base import Fit
-from nllfit.methods.convexity import convexity_note
+from nllfit.methods.common.convexity import convexity_note
 from nllfit.methods.function import Function
 from nllfit.methods.function.curve import AT_LIMIT, OwnCurve
 from nllfit.methods.function.inference import Inference
@@ -27,27 +27,27 @@ from nllfit.parallel import map_threads, one_blas_thread
 def fit_function(problem: Problem, method: Function) -> Fit:
     unknowns, values = read_start(method.start, method.free, method.priors)
     variables = named_variables(problem.sides.values(), problem.header)
-    read = problem.read(variables)
-    frames, sources = [read.only], [learn_source(variable, read) for variable in variables]
-    tables = [Block(problem.family, read_inputs(sources, frame), problem.outcome.observe(frame)) for frame in frames]
+    frames = problem.read(variables)
+    frame, sources = frames.only, [learn_source(variable, frames) for variable in variables]
+    rows = Block(problem.family, read_inputs(sources, frame), problem.outcome.observe(frame))
     is_bulky = problem.n_rows > 3 * FEW_ROWS and len(values) <= 32 and method.optimizer not in ("adam", "sgd")
     block_rows = BLOCK_ROWS if is_bulky else FEW_ROWS
-    curve = OwnCurve(method.f, problem.family, unknowns, tables[0].inputs.columns, block_rows)
+    curve = OwnCurve(method.f, problem.family, unknowns, rows.inputs.columns, block_rows)
     counts = {source.name: len(source.levels) for source in sources if isinstance(source, Factor)}
     if counts and curve.indexes_past_an_end(values, {name: np.array([count - 1]) for name, count in counts.items()}):
         sizes = listed(f"{name} has {count}" for name, count in counts.items())
         raise InputError(f"The function indexes past the end of a vector. It needs an entry for each level: {sizes}.")
 
     with np.errstate(all="ignore"), one_blas_thread():
-        whole, sample = make_objectives(curve, unknowns, tables, problem.seed)
+        whole, sample = make_objectives(curve, unknowns, rows, problem.seed)
         first = sample.blocks[0]
         first_calls: list[Callable[[], object]] = [
             lambda: _require_separate_rows(curve, np.where(values == 0, 0.1, values), first.inputs),
             lambda: derivatives(first.family, np.ones((len(first.family.labels), len(first))), first.terms),
         ]
         map_threads(lambda call: call(), first_calls)  # The function and the family compile side by side.
-        _require_sound_start(sample if unknowns.free.any() else whole, values, tables, frames)
-        constant = float(sum(rows.observed.weights @ rows.observed.log_constants(rows.family) for rows in tables))
+        _require_sound_start(sample if unknowns.free.any() else whole, values, rows, frame)
+        constant = float(rows.observed.weights @ rows.observed.log_constants(rows.family))
         if not unknowns.free.any():
             nll = float(replace(whole, walls=None, rounding=0.0).sums(unknowns.to_x(values), False).nll) - constant
             predictor = _predictor(problem, sources, curve, first.inputs, values)
@@ -56,7 +56,7 @@ def fit_function(problem: Problem, method: Function) -> Fit:
         try:
             solution = solve(whole, sample, unknowns.to_x(values), method, problem.seed)
         except ConvergenceError:
-            _require_sound_start(whole, values, tables, frames)  # The fault may lie in a row that the sample lacks.
+            _require_sound_start(whole, values, rows, frame)  # The fault may lie in a row that the sample lacks.
             raise
         inference = Inference(whole.unrounded(), sample.unrounded(), solution)
         problem.warnings += inference.warnings(method)
@@ -110,23 +110,19 @@ def _require_separate_rows(curve: OwnCurve, values: Array, inputs: Inputs) -> No
         )
 
 
-def _require_sound_start(objective: Objective, values: Array, tables: list[Block], frames: list[Frame]) -> None:
+def _require_sound_start(objective: Objective, values: Array, rows: Block, frame: Frame) -> None:
     """If the loss at the start is unusable, find the row that is to blame."""
     curve, family, when = objective.curve, objective.family, "The starting values cannot be used. "
     is_finite = np.isfinite(objective.sums(objective.unknowns.to_x(values), False).nll)
     if is_finite and not any((np.abs(curve.raw(values, b.inputs)) == AT_LIMIT).any() for b in objective.blocks):
         return
-    for rows, frame in zip(tables, frames, strict=True):
-        raw = np.hstack([curve.raw(values, block.inputs) for block in rows.split(curve.block_rows)])
-        require_legal(family, raw.T, frame, "Change the start, or use nllfit.Positive or Between.", when)
-        nll = derivatives(family, raw, rows.terms).nll / rows.observed.weights
-        saturated = (np.abs(raw) == AT_LIMIT).any(axis=0) & (nll > AT_LIMIT / 2)
-        if (impossible := ~np.isfinite(nll) | saturated).any():
-            remedy = (
-                " If a chance has rounded to 0 or 1, return nllfit.Linked(logit) instead." if saturated.any() else ""
-            )
-            place = frame.place(int(impossible.argmax()))
-            raise InputError(f"{when}They make the response in {place} impossible.{remedy}")
+    raw = np.hstack([curve.raw(values, block.inputs) for block in rows.split(curve.block_rows)])
+    require_legal(family, raw.T, frame, "Change the start, or use nllfit.Positive or Between.", when)
+    nll = derivatives(family, raw, rows.terms).nll / rows.observed.weights
+    saturated = (np.abs(raw) == AT_LIMIT).any(axis=0) & (nll > AT_LIMIT / 2)
+    if (impossible := ~np.isfinite(nll) | saturated).any():
+        remedy = " If a chance has rounded to 0 or 1, return nllfit.Linked(logit) instead." if saturated.any() else ""
+        raise InputError(f"{when}They make the response in {frame.place(int(impossible.argmax()))} impossible.{remedy}")
     if not is_finite:
         raise InputError(f"{when}The function has no derivative there, as sqrt has none at 0. Move the start.")
 

@@ -85,8 +85,7 @@ class Objective:
 
     curve: Curve
     unknowns: Unknowns
-    tables: list[Block]
-    """The rows, in parts of any size."""
+    rows: Block
     free: Array
     walls: Array | None = None
     rounding: float = 0.0
@@ -96,19 +95,19 @@ class Objective:
     """Copies share it."""
 
     def __len__(self) -> int:
-        return sum(map(len, self.tables))
+        return len(self.rows)
 
-    @cached_property
+    @property
     def blocks(self) -> list[Block]:
-        return [block for rows in self.tables for block in rows.split(self.curve.block_rows)]
+        return self.rows.split(self.curve.block_rows)
 
     @property
     def family(self) -> Family:
-        return self.blocks[0].family
+        return self.rows.family
 
     @cached_property
     def negligible(self) -> float:
-        return negligible_gain(len(self), self.blocks[0].observed.weights)
+        return negligible_gain(len(self), self.rows.observed.weights)
 
     def using(self, hessian: Hessian, free: Array | None = None) -> "Objective":
         return replace(self, hessian=hessian, free=self.free if free is None else free)

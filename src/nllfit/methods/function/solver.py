@@ -10,7 +10,6 @@ import numpy as np
 from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import BLOCK_ROWS, has_kink, walls_around
 from nllfit.families.maths import Array
-from nllfit.families.observed import Observed
 from nllfit.methods.common.estimates import fewest_to_hold
 from nllfit.methods.common.scales import ROUNDINGS
 from nllfit.methods.function.curve import Curve
@@ -45,16 +44,13 @@ class Solution:
     notes: list[str] = field(default_factory=list)
 
 
-def make_objectives(curve: Curve, unknowns: Unknowns, tables: list[Block], seed: int) -> tuple[Objective, Objective]:
+def make_objectives(curve: Curve, unknowns: Unknowns, rows: Block, seed: int) -> tuple[Objective, Objective]:
     """The loss on all the rows, and on rows from all along them that stand for the rest, if they are many."""
-    whole = sample = Objective(curve, unknowns, tables, unknowns.free)
-    if len(whole) > 3 * BLOCK_ROWS:
-        rng, drawn = np.random.default_rng(seed), []
-        for rows in tables:
-            count = max(len(rows) * BLOCK_ROWS // len(whole), 1)
-            drawn.append(rows.drawn(((np.arange(count) + rng.random(count)) * (len(rows) / count)).astype(np.intp)))
-        sample = replace(whole, tables=drawn)
-    family, seen = whole.family, Observed.joined([block.observed for block in sample.blocks])
+    whole = sample = Objective(curve, unknowns, rows, unknowns.free)
+    if len(rows) > 3 * BLOCK_ROWS:
+        places = (np.arange(BLOCK_ROWS) + np.random.default_rng(seed).random(BLOCK_ROWS)) * (len(rows) / BLOCK_ROWS)
+        sample = replace(whole, rows=rows.drawn(places.astype(np.intp)))
+    family, seen = rows.family, sample.rows.observed
     typical = seen.starting_raw(family)
     whole.walls = sample.walls = walls_around(family, typical)
     if has_kink(family, np.tile(typical[:, None], len(seen[:8])), seen[:8]):
@@ -112,7 +108,7 @@ def _without_curvature(
 ) -> descent.Path:
     """These see the mean loss, in variables that are scaled so that the units of the data do not matter."""
     sample.using("positive").at(start, True)
-    scales, total = sample.scales()[whole.free], sum(block.observed.weights.sum() for block in whole.blocks)
+    scales, total = sample.scales()[whole.free], whole.rows.observed.weights.sum()
     is_stochastic = method.optimizer in ("adam", "sgd")
 
     def place(move: Array) -> Array:
@@ -120,13 +116,11 @@ def _without_curvature(
         x[whole.free] += scales * move
         return x
 
-    def minibatch() -> Objective:
-        counts = rng.multinomial(method.batch_size, [len(rows) / len(whole) for rows in whole.tables])
-        drawn = [rows.drawn(rng.integers(len(rows), size=n)) for rows, n in zip(whole.tables, counts, strict=True) if n]
-        return replace(whole, tables=drawn)
-
     def loss(move: Array) -> tuple[float, Array]:
-        point = (minibatch() if is_stochastic and len(whole) > method.batch_size else whole).at(place(move), False)
+        batch = whole
+        if is_stochastic and len(whole) > method.batch_size:
+            batch = replace(whole, rows=whole.rows.drawn(rng.integers(len(whole), size=method.batch_size)))
+        point = batch.at(place(move), False)
         return point.value / total, point.gradient[whole.free] * scales / total
 
     if is_stochastic:

@@ -18,10 +18,11 @@ from nllfit.families.base import Family
 from nllfit.families.likelihood import derivatives, pairs
 from nllfit.families.maths import Array
 from nllfit.methods.additive.blocks import Block
+from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.objective import Objective
 from nllfit.methods.additive.sums import PairWeights, Rows
 from nllfit.methods.gp.covariance import JITTER
-from nllfit.methods.gp.predictor import CHUNK, Process, layout_of, row_covariances, strips
+from nllfit.methods.gp.predictor import CHUNK, Process, row_covariances, strips
 from nllfit.methods.gp.search import LEEWAY, Data
 from nllfit.optimize.bfgs import Space, descend
 from nllfit.optimize.curvature import Curvature, Inverse
@@ -82,7 +83,7 @@ class Approximation:
 
     def __init__(self, setting: Setting, processes: list[Process], data: Data) -> None:
         self.setting, self.processes = setting, processes
-        self.layout = layout = layout_of(processes, setting.parameters)
+        self.layout = layout = Layout.of(setting.parameters, [process.width for process in processes])
         for process in processes:
             _ = process.factor  # Once, and not in each thread.
         self.blocks = map_threads(lambda rows: self._block(data[rows]), strips(len(data), CHUNK))
@@ -119,7 +120,7 @@ class Approximation:
             best = mode if mode.value < best.value else best
             return mode.value, mode.gradient[movable] if np.isfinite(mode.value) else 0 * values
 
-        units = np.repeat(self.setting.units, [at.stop - at.start for at in self.layout.places])
+        units = self.layout.for_coefficients(self.setting.units)
         room = np.where(self.is_weight, np.inf, LEEWAY * units)[movable]
         curvature = first.information.core[np.ix_(movable, movable)] + np.diag(units[movable] ** -2.0)
         lower, upper = self.first[movable] - room, self.first[movable] + room

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy import linalg
@@ -94,7 +93,7 @@ class ProcessPredictor(NormalPredictor):
 
     @cached_property
     def layout(self) -> Layout:
-        return layout_of(self.processes, self.parameters)
+        return Layout.of(self.parameters, [process.width for process in self.processes])
 
     @property
     def variables(self) -> list[Variable]:
@@ -144,11 +143,6 @@ class ProcessPredictor(NormalPredictor):
 def strips(count: int, size: int = 96) -> list[slice]:
     """Runs of rows, by default few enough that their covariances stay in the cache."""
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
-
-
-def layout_of(processes: list[Process], parameters: list[int]) -> Layout:
-    edges = np.cumsum([0, *(processes[index].width for index in parameters)]).tolist()
-    return Layout(parameters, [slice(*pair) for pair in pairwise(edges)], slice(0, 0))
 
 
 def row_covariances(layout: Layout, matrices: Array, remainders: Array, root: Array) -> Array:
