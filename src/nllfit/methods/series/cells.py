@@ -31,6 +31,8 @@ class Batch(NamedTuple):
     counted: Array
     """1 where y is to be predicted, and otherwise 0."""
     offsets: Array
+    caution: Array
+    """The weight of the penalty on drift."""
 
 
 class Latest(NamedTuple):
@@ -55,6 +57,8 @@ class Cells:
     standardiser: Standardiser
     level: Array
     unit: Array
+    is_target: Array
+    """Whether a cell has a value, and an earlier one to predict it from."""
 
     @staticmethod
     def of(panel: Panel, settings: Settings) -> "Cells":
@@ -70,8 +74,12 @@ class Cells:
             state = memory.blank(len(block))
             for cells, reading in memory.follow(state, y, panel.stops[block], panel.lengths[block]):
                 features[cells], level[cells], unit[cells] = reading.features.T, reading.level, reading.unit
-        standardiser = Standardiser.learn(features[~np.isnan(panel.y)])
-        return Cells(family, panel, memory, covariates, given, features, standardiser, level * given.lifts, unit)
+        seen, is_target = np.flatnonzero(~np.isnan(y)), np.zeros(count, bool)
+        is_target[seen[1:][np.diff(panel.owners[seen]) == 0]] = True
+        standardiser = Standardiser.learn(features, is_target)
+        return Cells(
+            family, panel, memory, covariates, given, features, standardiser, level * given.lifts, unit, is_target
+        )
 
     def scaling(self, cells: Array) -> Scaling:
         return Scaling(self.family, self.level[cells], self.unit[cells])
@@ -86,20 +94,20 @@ class Cells:
     def latest(self, rng: np.random.Generator, horizon: int) -> Latest:
         panel = self.panel
         spans, stops = panel.lengths - panel.silences, panel.stops - panel.silences
-        series = np.flatnonzero(spans)
+        series = np.flatnonzero(np.bincount(panel.owners, self.is_target))
         lengths = np.minimum(max(horizon, _HELD[0] // len(series)), -(-spans // 4))
         series = rng.permutation(series)[: max(_HELD[1] // lengths.max(), 1)]
         back = np.arange(lengths.max() + WARM_UP, 0, -1)[:, None]
         cells = (stops[series] - back) % len(panel.y)
-        is_judged = (back <= lengths[series]) & ~np.isnan(panel.y[cells])
+        is_judged = (back <= lengths[series]) & self.is_target[cells]
         return Latest(runs(stops - lengths, lengths), cells[is_judged], self.window(cells), is_judged)
 
-    def batches(self, rng: np.random.Generator, unseen: Array, size: int) -> Iterator[Batch]:
-        """Endless batches of `size` windows. The `unseen` cells are read as the past, but never predicted."""
-        is_target = ~np.isnan(self.panel.y)
+    def batches(self, rng: np.random.Generator, unseen: Array, caution: float) -> Iterator[Batch]:
+        """Endless batches of windows. The `unseen` cells are read as the past, but never predicted."""
+        is_target = self.is_target.copy()
         stand_in = int(is_target.argmax())
         is_target[unseen] = False
-        targets = np.flatnonzero(is_target)
+        targets, size = np.flatnonzero(is_target), 32 if self.is_target.sum() > 3000 else 8
         while True:
             places = np.arange(_LENGTH)[:, None] - rng.integers(_LENGTH, size=(STRIDE, 1, size))
             cells = (rng.choice(targets, (STRIDE, 1, size)) + places) % len(is_target)
@@ -107,4 +115,4 @@ class Cells:
             window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > _FORGOTTEN
             scaling = self.scaling(predicted := np.where(counted, cells, stand_in))
             y = scaling.scaled(self.panel.y[predicted])
-            yield Batch(window, y, counted.astype(float), scaling.offsets())
+            yield Batch(window, y, counted.astype(float), scaling.offsets(), np.full(STRIDE, caution))

@@ -21,6 +21,8 @@ _SPANS = np.array([1, 2.5, 6, 12, 40, 1000])[:, None]
 _VALUE, _SWING, _MISS, _ZERO = range(4)
 _CYCLES = 6
 """The span of a seasonal pattern."""
+_MOST_MISS = 8
+"""In units."""
 _CUSHION = 0.1
 """Added to a ratio before its log is taken, since a value may be 0."""
 
@@ -120,11 +122,20 @@ class Memory:
             evidence = np.array([claim * rest, claim**2, (rest - claim) ** 2, np.ones_like(rest)])
             trust += (is_telling & (claim != 0)) * (evidence - trust / (_CYCLES * season))
             self._absorb_pattern(state, season, step, y)
-        miss = np.abs(self._evened(self._change(filled, reading.level))) * is_telling
+        # An outlier is absorbed as if it were merely surprising. If it lasts, the unit soon grows to let it in.
+        miss = self._evened(self._change(filled, reading.level)) * is_telling
+        excess = miss - (miss := miss.clip(-_MOST_MISS * reading.unit, _MOST_MISS * reading.unit))
+        filled = filled * np.exp(-np.maximum(excess, 0)) if self.relative else filled - excess
         weights += is_seen * (1 - weights / _SPANS)
-        news = np.array([filled, reading.swings[-1], miss, filled == 0])
+        news = np.array([filled, reading.swings[-1], np.abs(miss), filled == 0])
         state["means"] += (news[:, None] - state["means"]) * (is_seen / np.maximum(weights, 1))
         state["silence"][:] = (state["silence"] + 1) * ~is_seen
+
+    def open(self, state: State, y: Array) -> None:
+        """Give a first value to the rows where y is not NaN."""
+        rows = ~np.isnan(y)
+        state["weights"][:, rows], state["silence"][rows] = 1, 0
+        state["means"][_VALUE][:, rows], state["means"][_ZERO][:, rows] = y[rows], y[rows] == 0
 
     def _absorb_pattern(self, state: State, season: int, step: int, y: Array) -> None:
         """The value half a cycle back is compared with the cycle around it, so that no trend passes for a pattern."""

@@ -88,6 +88,9 @@ class _Start:
         record, family = self.record, self.record.settings.family
         memory = {name: np.repeat(values[..., series], count, axis=-1) for name, values in self.memory.items()}
         state, firsts = self.states[member, series, None], self.given.panel.stops[series] - self.steps
+        if (is_new := memory["weights"][0] == 0).any():
+            openings = record.openings.draw(rng, self.given.static.take(series), count, family.support).ravel()
+            record.memory.open(memory, np.where(is_new, openings, np.nan))
         for step in range(self.steps):
             reading = record.memory.read(memory, step)
             lifts = np.repeat(self.given.lifts[firsts + step], count)

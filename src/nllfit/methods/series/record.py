@@ -10,6 +10,7 @@ from nllfit.methods.network.layers import Weights
 from nllfit.methods.series.calendar import Calendar
 from nllfit.methods.series.covariates import Covariates
 from nllfit.methods.series.memory import Memory
+from nllfit.methods.series.openings import Openings
 from nllfit.methods.series.reading import Layout
 from nllfit.methods.series.settings import Settings
 
@@ -24,8 +25,8 @@ class Standardiser:
     gain: Array
 
     @staticmethod
-    def learn(features: Array) -> "Standardiser":
-        sample = features[:: 1 + len(features) // 100_000].astype(np.float32)
+    def learn(features: Array, is_target: Array) -> "Standardiser":
+        sample = features[np.flatnonzero(is_target)[:: 1 + is_target.sum() // 100_000]].astype(np.float32)
         return Standardiser(sample.min(0), sample.max(0), sample.mean(0), 1 / np.maximum(sample.std(0), 0.25))
 
     def __call__(self, features: Array) -> Array:
@@ -39,6 +40,7 @@ class SeriesRecord:
     memory: Memory
     covariates: Covariates
     standardiser: Standardiser
+    openings: Openings
     head: Head
     members: list[Weights]
     shift: Array
@@ -50,4 +52,4 @@ class SeriesRecord:
     history: list[float]
 
 
-STORED = (SeriesRecord, Settings, Layout, Calendar, Memory, Covariates, Standardiser)
+STORED = (SeriesRecord, Settings, Layout, Calendar, Memory, Covariates, Standardiser, Openings)
