@@ -1,12 +1,15 @@
 """What the benchmarks share: timing, running R, and printing a table of results."""
 
+import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +37,17 @@ def best_time(function, repeats=5, budget=6.0):
         result = function()
         times.append(time.perf_counter() - began)
     return min(times), times[0], result
+
+
+def in_new_process(function, *arguments):
+    """For what must be measured from a cold start: the first call, and peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_memory(field="VmHWM"):
+    """Of this process in bytes, on Linux, where `getrusage` would count the peak of its parent too."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def time_ours(fit, repeats=5):

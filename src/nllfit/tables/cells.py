@@ -1,7 +1,7 @@
 """A column of a text file, and what its cells mean."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -132,19 +132,16 @@ class Cells:
     def examples(self, most: int) -> dict[int | str, tuple[str, int]]:
         """Words with their first rows: one of each form, under its number, and the first `most`, under themselves."""
         if self.plain is None:
-            return self._examples(most)
-        not_whole = np.flatnonzero((self.plain < 0) | (np.floor(self.plain) < self.plain))
-        rows = np.union1d(np.flatnonzero(~np.isnan(self.plain))[:50], not_whole[:1])
-        some = replace(self, text=self.text.take(rows))._examples(most)
-        return {key: (word, int(rows[row])) for key, (word, row) in some.items()}
-
-    def _examples(self, most: int) -> dict[int | str, tuple[str, int]]:
-        rows = np.unique(self._codes, return_index=True)[1]
-        forms, firsts = np.unique(2 * notation.forms(self._words) + self._absent, return_index=True)
-        places = np.r_[: min(most, len(rows)), firsts]
-        words = self._words.take(places).to_pylist()
-        keys = [*words[: len(places) - len(forms)], *forms.tolist()]
-        return dict(zip(keys, zip(words, rows[places].tolist(), strict=True), strict=True))
+            rows = np.unique(self._codes, return_index=True)[1]
+            forms, firsts = np.unique(2 * notation.forms(self._words) + self._absent, return_index=True)
+            places = np.r_[firsts, : min(most, len(rows))]
+            words, rows = self._words.take(places).to_pylist(), rows[places]
+        else:  # Among plain numbers, all that matters is whether any could not be a code.
+            firsts = np.flatnonzero((self.plain < 0) | (np.floor(self.plain) < self.plain))[:1]
+            forms, rows = np.full(len(firsts), -1), np.r_[firsts, np.flatnonzero(~np.isnan(self.plain))[:50]]
+            words = self.text.take(rows).to_pylist()
+        keys = [*forms.tolist(), *words[len(forms) :]]
+        return dict(zip(keys, zip(words, rows.tolist(), strict=True), strict=True))
 
     def compact(self, is_values: bool = False) -> Any:
         """Plain numbers, or any numbers or dates, if nothing is lost by that. Otherwise the words."""

@@ -122,7 +122,8 @@ def _write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
     from pyarrow import parquet
 
     first = next(tables)
-    with parquet.ParquetWriter(file, first.schema) as writer:
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with parquet.ParquetWriter(file, first.schema, use_dictionary=repeating) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
 

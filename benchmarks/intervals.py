@@ -1,4 +1,4 @@
-"""How often intervals cover the truth: python benchmarks/coverage.py [replicates] [family ...]
+"""How often intervals cover the truth: python benchmarks/intervals.py [replicates] [family ...]
 
 Each replicate draws new inputs and a new response. A prediction interval's coverage is computed from the true
 distribution at 20 new rows, not from draws, so its standard error is about a fifth of a coefficient's.
