@@ -64,10 +64,10 @@ def text():
     from_file("csv", csv.CSVWriter, [2, 10])
 
 
-def counts(seed, rows, columns):
+def counts(seed, rows, width):
     rng = np.random.default_rng(seed)
-    x = correlated(rng, rows, columns)
-    y = rng.poisson(np.exp(0.3 * x @ np.random.default_rng(0).normal(size=columns) / np.sqrt(columns)))
+    x = correlated(rng, rows, width)
+    y = rng.poisson(np.exp(0.3 * x @ np.random.default_rng(0).normal(size=width) / np.sqrt(width)))
     return pd.DataFrame(x).add_prefix("x").assign(y=y)
 
 
