@@ -69,6 +69,7 @@ nav:
       - trouble.md
   - Reference:
       - data.md
+      - large-data.md
       - command-line.md
       - scikit-learn.md
       - api.md

@@ -4,8 +4,6 @@ import json
 import logging
 import os
 import signal
-import subprocess
-import sys
 
 import dask
 import dask.dataframe as dd
@@ -23,10 +21,8 @@ from nllfit.methods.additive.sums import Rows
 
 @pytest.fixture(scope="module")
 def address():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
-    ) as local:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local:
         yield local.scheduler_address
 
 
@@ -133,10 +129,9 @@ def test_what_cannot_scale_computes_nothing(table):
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
-def test_the_command_line(ending, address, table, parts, tmp_path):
-    def run(*arguments, scheduler=address):
-        command = [sys.executable, "-c", "from nllfit.cli import main; main()", *arguments, "--scheduler", scheduler]
-        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+def test_the_command_line(ending, address, table, parts, tmp_path, command):
+    def run(*arguments):
+        return command(*arguments, "--scheduler", address)
 
     (tmp_path / "data").mkdir()
     for number, part in enumerate(parts):
