@@ -1,6 +1,6 @@
 """Any family with any method, from the fit to the saved file, against the model that the rows were drawn from.
 
-A sample of the pairs runs by default. NLLFIT_ALL_PAIRS=1 runs them all, which takes most of an hour.
+A sample of the pairs runs by default. NLLFIT_ALL_PAIRS=1 runs them all, which takes about half an hour.
 """
 
 import os
@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import nllfit as nf
+from nllfit.parallel import one_blas_thread
 
 ROWS, NEW_ROWS = 800, 200
 
@@ -116,7 +117,7 @@ class Trial:
         response = ("between(low, high)" if "interval" in self.variant else "y") + f" | {modifiers}" * bool(modifiers)
         terms = "x + shift" if self.function else "x + offset(shift)" if "offset" in self.variant else "x"
         weights = "copies" if "copies" in table else None
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), one_blas_thread():  # Tests run side by side, where threads only wait.
             warnings.simplefilter("ignore", nf.FitWarning)  # So few rows can leave a shape at its boundary.
             return nf.fit(f"{response} ~ {terms}", table, self.family, method=self.method, weights=weights)
 

@@ -1,4 +1,4 @@
-"""The continued fractions that JAX differentiates have enough terms wherever they are used."""
+"""The series and continued fractions have enough terms wherever they are used."""
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -23,3 +23,8 @@ def test_the_gamma_fraction_matches_scipy():
         log_x = np.log(scipy_special.gammaincinv(A, LEVELS))
         arguments = [values[np.abs(log_x) < 600] for values in (A, log_x)]
         assert_allclose(special._gamma_tails_by_fraction(*arguments), special.gamma_tails(*arguments), rtol=1e-8)
+
+
+def test_the_series_for_t_quantiles_matches_scipy():
+    degrees = np.append(30 * A[1:], np.inf)
+    assert_allclose(special.t_quantile(LEVELS, degrees), scipy_special.stdtrit(degrees, LEVELS), rtol=1e-12, atol=1e-15)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.averaging import average
 from nllfit.families.maths import Array
+from nllfit.families.maths.special import t_quantile
 from nllfit.families.numerics import natural
 from nllfit.formula.frame import Frame, Variable
 
@@ -129,15 +129,6 @@ class NormalPredictor(Predictor):
         degrees = np.where(is_location, frame.spread_out(np.broadcast_to(degrees, frame.n_rows)), np.inf)
         reach = t_quantile((1 + level) / 2, degrees)[:, None] * direction
         return at(centre - reach), at(centre + reach)
-
-
-def t_quantile(level: float, degrees: Array) -> Array:
-    z = special.ndtri(level)
-    # From 10,000 degrees of freedom, two terms of Fisher's series are exact to 1e-11, and far quicker.
-    quantiles = np.array(z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees) / degrees)
-    few = degrees < 1e4
-    quantiles[few] = special.stdtrit(degrees[few], level)
-    return quantiles
 
 
 def _where_legal(family: Family, frame: Frame, raw: Array) -> Array:

@@ -6,7 +6,7 @@ from scipy import special
 from nllfit.families.base import Family, Parameter, Params, moments, quartiles
 from nllfit.families.links import IDENTITY, LOG
 from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, where
-from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_rising
+from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_rising, t_quantile
 from nllfit.families.support import POSITIVE, REAL
 
 
@@ -101,7 +101,7 @@ class StudentT(Family):
         return mu, sigma
 
     def quantile(self, q: Array, mu: Array, sigma: Array, nu: Array) -> Array:
-        return mu + sigma * special.stdtrit(nu, q)
+        return mu + sigma * t_quantile(q, nu)
 
     def crps(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:
         # E|Y - y| - E|Y - Y'| / 2. Its two poles at nu = 1 cancel, and it holds down to nu = ½.

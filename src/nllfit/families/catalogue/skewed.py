@@ -24,7 +24,7 @@ from nllfit.families.maths import (
     sinh,
     where,
 )
-from nllfit.families.maths.special import Tails, beta_tails, expm1_ratio, from_smaller_tail, log1p_ratio
+from nllfit.families.maths.special import Tails, beta_tails, expm1_ratio, from_smaller_tail, log1p_ratio, t_quantile
 from nllfit.families.support import POSITIVE, REAL
 
 _T = StudentT()
@@ -116,7 +116,7 @@ class BoxCoxT(Family):
     def quantile(self, q: Array, mu: Array, sigma: Array, nu: Array, tau: Array) -> Array:
         cut = np.exp(self._log_cut(sigma, nu, tau))
         left, right = np.where(nu < 0, 1 - q, q) * (1 - cut), np.where(nu < 0, q, 1 - q) * (1 - cut)
-        z = special.stdtrit(tau, np.minimum(cut + left, right)) * np.where((cut + left < right) == (nu < 0), -1, 1)
+        z = t_quantile(np.minimum(cut + left, right), tau) * np.where((cut + left < right) == (nu < 0), -1, 1)
         y = mu * np.exp(sigma * z * log1p_ratio(nu * sigma * z))
         # Right beside the cut the density of z is flat, and z itself has no digits left to tell how near it is.
         edge = 1 / (sigma * np.abs(nu))

@@ -17,6 +17,15 @@ Tails = tuple[Array, Array]
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 _STIRLING_DERIVATIVES = [[c * math.prod(range(-2 * k - n, -2 * k)) for k, c in enumerate(_STIRLING)] for n in range(3)]
+_FISHER = (
+    ((1,), 1),
+    ((1, 1), 4),
+    ((3, 16, 5), 96),
+    ((-15, 17, 19, 3), 384),
+    ((-945, -1920, 1482, 776, 79), 92_160),
+    ((17_955, -765, -1782, 930, 339, 27), 368_640),
+)
+"""For each power of 1 / degrees in t / z, a polynomial in z² and its divisor."""
 _UNDERFLOW = 1e-280
 _MOST_TERMS = 50_000
 
@@ -115,6 +124,17 @@ def log_beta_kernel(a: Array, b: Array, logit: Array) -> Array:
     exponent = a * (m.log1p(b / a) - m.softplus(-logit)) + b * (m.log1p(a / b) - m.softplus(logit))
     errors = stirling_error(a + b) - stirling_error(a) - stirling_error(b)
     return exponent + m.log(a * b / (a + b)) / 2 - LOG_SQRT_2PI + errors
+
+
+def t_quantile(q: Array, degrees: Array) -> Array:
+    """Student's t. With enough degrees of freedom, Fisher's series is exact and far quicker than SciPy. NumPy only."""
+    z = special.ndtri(q)
+    with np.errstate(all="ignore"):
+        terms = [_power_series(z * z, coefficients) / divisor for coefficients, divisor in _FISHER]
+        quantiles = np.array(z * _power_series(1 / np.asarray(degrees, float), terms))
+    if (few := ~(degrees > 60 * (z * z + 1))).any():
+        quantiles[few] = special.stdtrit(*(np.broadcast_to(value, few.shape)[few] for value in (degrees, q)))
+    return quantiles
 
 
 def from_one_tail(log_tail: Array, is_lower: Array) -> Tails:

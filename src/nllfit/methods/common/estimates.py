@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from nllfit.families.maths import Array
-from nllfit.methods.predictor import t_quantile
+from nllfit.families.maths.special import t_quantile
 from nllfit.optimize.curvature import Inverse
 from nllfit.optimize.newton import Objective
 
