@@ -18,7 +18,8 @@ State: TypeAlias = dict[str, Array]
 
 _SPANS = np.array([1, 2.5, 6, 12, 40, 1000])[:, None]
 """Of the running averages, in steps. The first is the last value itself."""
-_VALUE, _SWING, _MISS, _ZERO = range(4)
+_VALUE, _SWING, _MISS, _JUMP, _ZERO = range(5)
+"""What is averaged: the value, its seasonal part, its distances from the level and the last value, and being 0."""
 _CYCLES = 6
 """The span of a seasonal pattern."""
 _MOST_MISS = 8
@@ -62,11 +63,16 @@ class Memory:
 
     @property
     def changes(self) -> int:
-        """How many of the features, from the first, say how far something is from the level."""
-        return len(_SPANS) + 3 * len(self.seasons)
+        """How many of the features, from the first, say how far the season or the latest values are from the level."""
+        return 3 * len(self.seasons) + self._pace
+
+    @property
+    def _pace(self) -> int:
+        """Which running average is the level. It should span the shortest season."""
+        return 4 if self.seasons and self.seasons[0] > 12 else 3
 
     def blank(self, rows: int) -> State:
-        state = {"weights": np.zeros((len(_SPANS), rows)), "means": np.zeros((4, len(_SPANS), rows))}
+        state = {"weights": np.zeros((len(_SPANS), rows)), "means": np.zeros((5, len(_SPANS), rows))}
         for season in self.seasons:
             state |= {f"cycle_{season}": np.full((season, rows), np.nan), f"sums_{season}": np.zeros((2, rows))}
             state |= {f"pattern_{season}": np.zeros((2, season, rows)), f"trust_{season}": np.zeros((4, rows))}
@@ -81,8 +87,7 @@ class Memory:
             self.absorb(part, step, y[cells], reading)
 
     def read(self, state: State, step: int) -> Reading:
-        means, weights = state["means"], state["weights"]
-        pace = 4 if self.seasons and self.seasons[0] > 12 else 3  # The level should span the shortest season.
+        means, weights, pace = state["means"], state["weights"], self._pace
         novelty, has_begun = 1 / (1 + weights[-1]), weights[0] > 0
         swings, claims, seasonal, notes = [np.zeros_like(novelty)], [], [], []
         for season in self.seasons:
@@ -106,8 +111,9 @@ class Memory:
             base = np.where(has_begun, levels[pace], self.usual_level)
             level, unit = base + swings[-1], np.where(miss > 1e-12 * np.abs(base), miss, self.usual_spread)
             sizes = [np.arcsinh((level - self.usual_level) / self.usual_spread), np.log(unit / self.usual_spread)]
-        changes = self._evened(np.vstack([self._change(levels, base) * has_begun, *seasonal])) / unit
-        features = [_squashed(changes), np.log(means[_MISS, [1, 2, -1]] / unit + 0.1), means[_ZERO, 1:4], *sizes]
+        changes = self._evened(np.vstack([*seasonal, self._change(levels, base) * has_begun])) / unit
+        distances = np.vstack([means[_MISS, [1, 2, -1]], means[_JUMP, [3, -1]]]) / unit
+        features = [_squashed(changes), np.log(distances + 0.1), means[_ZERO, 1:4], *sizes]
         features += [np.maximum(novelty, 0.1), np.log1p(state["silence"]), *notes]
         return Reading(np.vstack(features, dtype=np.float32), level, unit, base, swings, claims)
 
@@ -126,8 +132,9 @@ class Memory:
         miss = self._evened(self._change(filled, reading.level)) * is_telling
         excess = miss - (miss := miss.clip(-_MOST_MISS * reading.unit, _MOST_MISS * reading.unit))
         filled = filled * np.exp(-np.maximum(excess, 0)) if self.relative else filled - excess
+        now, last = self._evened(self._change(np.array([filled, state["means"][_VALUE, 0]]), reading.base))
         weights += is_seen * (1 - weights / _SPANS)
-        news = np.array([filled, reading.swings[-1], np.abs(miss), filled == 0])
+        news = np.array([filled, reading.swings[-1], np.abs(miss), np.abs(now - last) * is_telling, filled == 0])
         state["means"] += (news[:, None] - state["means"]) * (is_seen / np.maximum(weights, 1))
         state["silence"][:] = (state["silence"] + 1) * ~is_seen
 

@@ -75,7 +75,7 @@ def forward(weights: Weights, window: Window, state: Array = 0.0) -> Outputs:
         x[..., : len(w)] @ w for x, w in ((own, weights["linear_own"]), (given, weights["linear_given"]))
     )
     # A promotion or a weekday moves a steady series as far as an erratic one, so it takes no gain.
-    return Outputs((bend + 0.3 * of_own) * window.gains + 0.2 * of_given, bend, states[-1])
+    return Outputs((bend + of_own) * window.gains + 0.2 * of_given, bend, states[-1])
 
 
 def accumulate(state: Array, kept: Array, added: Array) -> Array:
