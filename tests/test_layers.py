@@ -29,13 +29,12 @@ MAY_USE = {
     "storage": "methods",
     "model": "inspection report storage",
     "forecaster": "report storage",
-    "loading": "forecaster model",
     "fitting": "model",
     "selection": "fitting",
-    "api": "selection",
-    "cli": "api loading",
+    "api": "forecaster selection",
+    "cli": "api",
     "sklearn": "api",
-    "__init__": "api kernels loading",
+    "__init__": "api kernels",
 }
 
 

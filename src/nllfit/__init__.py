@@ -11,6 +11,7 @@ from nllfit.errors import ConvergenceError, FitWarning, InputError
 
 if TYPE_CHECKING:
     from nllfit.api import fit as fit
+    from nllfit.api import load as load
     from nllfit.families.base import Family as Family
     from nllfit.families.distribution import Distribution as Distribution
     from nllfit.families.distribution.stated import distribution as distribution
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from nllfit.forecaster import Forecast as Forecast
     from nllfit.forecaster import Forecaster as Forecaster
     from nllfit.forecaster import fit_series as fit_series
-    from nllfit.loading import load as load
     from nllfit.methods.additive import Additive as Additive
     from nllfit.methods.function import Between as Between
     from nllfit.methods.function import Function as Function
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "fit": "api",
     "fit_series": "forecaster",
-    "load": "loading",
+    "load": "api",
     "Model": "model",
     "Forecaster": "forecaster",
     "Forecast": "forecaster",

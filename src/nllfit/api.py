@@ -1,13 +1,18 @@
 """`fit` and `load`."""
 
+import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from nllfit import storage
 from nllfit.errors import FitWarning
 from nllfit.families.base import Family
+from nllfit.forecaster import Forecaster
 from nllfit.methods.base import Method
+from nllfit.methods.series.record import SeriesRecord
 from nllfit.model import Model
 from nllfit.selection.auto import fit_quietly
 
@@ -35,3 +40,12 @@ def fit(
     for message in model.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)
     return model
+
+
+def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = None, family: Family | None = None) -> Any:
+    """Open a saved `Model` or `Forecaster`.
+
+    The file holds no code, so a `function` or `family` of your own has to be given again.
+    """
+    record = storage.load_any(path, function, family)
+    return Forecaster(record) if isinstance(record, SeriesRecord) else Model(record)

@@ -90,10 +90,12 @@ class Forecaster:
 
     @property
     def family(self) -> Family:
+        """The distribution of one step."""
         return self.record.settings.family
 
     @property
     def horizon(self) -> int:
+        """How many steps it forecasts by default."""
         return self.record.settings.horizon
 
     @property

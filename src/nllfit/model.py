@@ -167,7 +167,7 @@ class Model:
 
     def score(self, data: Any, *, weights: str | ArrayLike | None = None, level: float = 0.9) -> pd.DataFrame:
         """How well the model predicts these rows: each score's mean, with the standard error of that mean."""
-        from nllfit.report.scoring import left_out
+        from nllfit.report.cases import left_out
         from nllfit.report.verdict import Verdict
 
         verdict = Verdict.of(self.record, applying.open_data(self.record, data, True, weights), level)
@@ -177,7 +177,7 @@ class Model:
 
     def residuals(self, data: Any, seed: int = 0) -> NDArray[np.float64]:
         """Quantile residuals, which are standard normal if the model is right. Counts and censored rows use `seed`."""
-        from nllfit.report.scoring import residuals
+        from nllfit.report.cases import residuals
 
         return residuals(self.record, data, seed)
 

@@ -25,7 +25,7 @@ from nllfit.families.support import BINARY
 from nllfit.formula.frames import Tally
 from nllfit.formula.parser import parse_formula
 from nllfit.methods.base import Method
-from nllfit.report.scoring import Cases, left_out
+from nllfit.report.cases import Cases, left_out
 from nllfit.scores.likelihood import nll
 from nllfit.scores.rules import is_plain
 from nllfit.selection.auto import is_auto

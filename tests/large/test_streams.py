@@ -16,8 +16,8 @@ from nllfit.blocks import streamed
 from nllfit.formula import splines
 from nllfit.methods.network import pools
 from nllfit.report.predictions import Predictions
-from nllfit.tables import delimited
 from nllfit.tables import parquet as parquet_files
+from nllfit.tables.text import delimited
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nllfit as nf
-from nllfit.tables import delimited
 from nllfit.tables.source import open_table
+from nllfit.tables.text import delimited
 
 FORMULA = "rent ~ area + city + built + lift"
 

@@ -49,8 +49,8 @@ def forecast(
     """Forecast many series, from a table with a row for each series and date."""
     from dataclasses import replace
 
+    from nllfit.api import load
     from nllfit.forecaster import Forecaster, backtest_history, fit_history, span_of
-    from nllfit.loading import load
     from nllfit.methods.series.draws import ranks
     from nllfit.methods.series.reading import read_history, read_with_future
     from nllfit.methods.series.settings import Settings

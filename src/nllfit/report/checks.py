@@ -12,8 +12,8 @@ from nllfit.families.maths import Array
 from nllfit.methods.base import Record
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, GREY, ORANGE
+from nllfit.report.cases import Cases
 from nllfit.report.grids import Grid
-from nllfit.report.scoring import Cases
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,9 +15,9 @@ from nllfit.families.support import BINARY
 from nllfit.methods import applying
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, ORANGE
+from nllfit.report.cases import Cases
 from nllfit.report.checks import draw_calibration, draw_shares, shown_classes
 from nllfit.report.grids import Grid, Inputs
-from nllfit.report.scoring import Cases
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,10 +14,10 @@ from nllfit.errors import InputError
 from nllfit.methods.applying import Opened
 from nllfit.methods.base import Record
 from nllfit.report import canvas, checks, curves, effects, notebook
+from nllfit.report.cases import Cases
 from nllfit.report.display import as_html, html_text, printable
 from nllfit.report.grids import Inputs
 from nllfit.report.plots import BANDS
-from nllfit.report.scoring import Cases
 from nllfit.report.verdict import Verdict
 from nllfit.writing import write_atomically
 

@@ -16,8 +16,8 @@ from nllfit.methods import applying
 from nllfit.methods.base import Record
 from nllfit.report import canvas, checks, curves, effects
 from nllfit.report.canvas import draw_on
+from nllfit.report.cases import Cases
 from nllfit.report.grids import Inputs
-from nllfit.report.scoring import Cases
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

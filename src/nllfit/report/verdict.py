@@ -14,7 +14,7 @@ from nllfit.methods.applying import Opened, check_level, read_labelled
 from nllfit.methods.base import Record
 from nllfit.methods.outcome import Outcome
 from nllfit.progress import progress_bar
-from nllfit.report.scoring import Cases, left_out, require_rows
+from nllfit.report.cases import Cases, left_out, require_rows
 from nllfit.scores.means import Moments, as_table, pooled
 from nllfit.scores.rules import is_plain
 from nllfit.tables.table import Table

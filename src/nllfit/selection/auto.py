@@ -18,7 +18,7 @@ from nllfit.methods import get_method
 from nllfit.methods.base import Method
 from nllfit.model import Model
 from nllfit.progress import progress_bar
-from nllfit.report.scoring import Cases
+from nllfit.report.cases import Cases
 from nllfit.scores.likelihood import nll
 from nllfit.selection.candidates import Candidate, Trial
 from nllfit.selection.measures import observe

@@ -18,7 +18,7 @@ from nllfit.methods.base import Method, Record
 from nllfit.methods.outcome import Outcome
 from nllfit.model import Model
 from nllfit.progress import report
-from nllfit.report.scoring import Cases
+from nllfit.report.cases import Cases
 from nllfit.selection.splits import Fold, Rows, Splitter
 from nllfit.tables.source import open_source
 

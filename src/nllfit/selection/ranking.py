@@ -9,7 +9,7 @@ import pandas as pd
 
 from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.maths import Array
-from nllfit.report.scoring import Cases
+from nllfit.report.cases import Cases
 from nllfit.scores.likelihood import nll
 from nllfit.scores.means import mean_of_rows
 from nllfit.selection.candidates import Candidate, HeldOut, Trial

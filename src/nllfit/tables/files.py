@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from nllfit.errors import InputError
-from nllfit.tables.delimited import Delimited
 from nllfit.tables.options import File
 from nllfit.tables.source import Levels, Source
-from nllfit.tables.text_files import TextFile, TextSource
-from nllfit.tables.workbook import sheet_as_text
+from nllfit.tables.text.delimited import Delimited
+from nllfit.tables.text.source import TextFile, TextSource
+from nllfit.tables.text.workbook import sheet_as_text
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PARQUET = b"PAR1"

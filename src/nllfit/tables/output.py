@@ -20,7 +20,7 @@ from nllfit.blocks import Blocks
 from nllfit.blocks.streamed import Streamed
 from nllfit.errors import InputError
 from nllfit.tables.header import fold
-from nllfit.tables.notation import LIKE_NUMBER, matches
+from nllfit.tables.text.notation import LIKE_NUMBER, matches
 from nllfit.writing import write_atomically
 
 _BATCH_ROWS = 32_768

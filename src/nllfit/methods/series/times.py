@@ -11,9 +11,9 @@ from nllfit.errors import InputError
 from nllfit.families.maths import Array
 from nllfit.tables.columns import Labels, to_labels
 from nllfit.tables.header import fold
-from nllfit.tables.notation import read_dates
 from nllfit.tables.table import Table
-from nllfit.tables.text import TextTable
+from nllfit.tables.text.notation import read_dates
+from nllfit.tables.text.table import TextTable
 
 _OFFSET = re.compile(r"(?<=\d:\d\d)((?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 _SPANS = {

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nllfit.tables.cells import Cells, Reading
 from nllfit.tables.columns import Labels, Numbers
-from nllfit.tables.notation import matches
 from nllfit.tables.options import File
 from nllfit.tables.source import Levels
 from nllfit.tables.table import Origin, Table
+from nllfit.tables.text.cells import Cells, Reading
+from nllfit.tables.text.notation import matches
 
 _TYPES = [pa.null(), pa.int64(), pa.float64(), pa.string()]
 """Each holds what those before it do."""

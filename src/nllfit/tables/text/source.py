@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nllfit.blocks import Blocks
-from nllfit.tables.cells import Reading
-from nllfit.tables.delimited import STREAMED_BYTES, Delimited
 from nllfit.tables.folder import FileSource, Joined, aligned
 from nllfit.tables.header import column_names
-from nllfit.tables.notation import marks_shown
 from nllfit.tables.options import File
 from nllfit.tables.source import Levels
-from nllfit.tables.survey import Survey
 from nllfit.tables.table import Table
-from nllfit.tables.text import Piece, TextTable
+from nllfit.tables.text.cells import Reading
+from nllfit.tables.text.delimited import STREAMED_BYTES, Delimited
+from nllfit.tables.text.notation import marks_shown
+from nllfit.tables.text.survey import Survey
+from nllfit.tables.text.table import Piece, TextTable
 
 MOST_BYTES = 200_000_000
 """Beyond this, files are streamed."""

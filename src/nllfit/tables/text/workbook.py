@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 from nllfit.errors import InputError, unknown
-from nllfit.tables.delimited import Delimited
 from nllfit.tables.options import File
+from nllfit.tables.text.delimited import Delimited
 
 
 def sheet_as_text(file: File, wanted: Collection[str]) -> Delimited:

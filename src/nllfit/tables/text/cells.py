@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from nllfit.errors import InputError
 from nllfit.parallel import map_threads
-from nllfit.tables import notation
 from nllfit.tables.columns import Labels, Level, as_level, to_numbers
 from nllfit.tables.header import tidy
-from nllfit.tables.notation import Mask, Words, matches
 from nllfit.tables.options import File
+from nllfit.tables.text import notation
+from nllfit.tables.text.notation import Mask, Words, matches
 
 _MISSING = r"|#N/A|N/A|n/a|NaN|nan|NULL|null|<NA>|\\N"
 _MISSING_VALUE = r"(?i)|#?n/a|n\.a\.|na|nan|nat|none|null|<na>|\\n|#nv|[-–—.?]|--"

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from nllfit.errors import InputError
-from nllfit.tables.cells import Cells, Reading
 from nllfit.tables.options import File
 from nllfit.tables.source import Levels
 from nllfit.tables.table import Origin
-from nllfit.tables.text import Piece
+from nllfit.tables.text.cells import Cells, Reading
+from nllfit.tables.text.table import Piece
 
 _MOST_FROM_BLOCK, _MOST_IN_ALL = 2000, 50_000
 """Words of one column, beside the first of each form."""
