@@ -174,7 +174,11 @@ def check_scores(model, new, truth, covered):
     assert scores.iloc[0] == pytest.approx(-model.predict(new).logpdf(new.y).mean())
     if not model.family.has_classes:
         assert scores["coverage"] == pytest.approx(covered)
-        assert scores["crps"] == pytest.approx(truth.crps(new.y).mean(), rel=0.12)
+        if np.isinf(scores["crps"]):  # That is right for a tail that falls no faster than 1 / √y, as a bct's can.
+            near, far = model.predict(new).quantiles([1 - 1e-10, 1 - 1e-12]).T
+            assert (far >= 100**2 * near).any()
+        else:
+            assert scores["crps"] == pytest.approx(truth.crps(new.y).mean(), rel=0.12)
 
 
 def check_report(model, table, path, monkeypatch):
