@@ -38,7 +38,7 @@ def backtest(panel: Panel, layout: Layout, settings: Settings, origins: int, pat
             sums[written(panel.times([origin])[0]), name] = _sums(actual, forecast, scale)
     table = pd.DataFrame.from_dict(sums, orient="index").rename_axis(["start", "forecast"])
     table = pd.concat([table, pd.concat({"all": table.groupby("forecast").sum()}, names=["start"])])
-    scores = {"wql": table.loss / table.size_, "mase": table.scaled / table.scalable}
+    scores = {"wql": table.loss / table.total, "mase": table.scaled / table.scalable}
     coverage = (table.covered / table.rows).where(table.index.get_level_values("forecast") == "network")
     return pd.DataFrame({**scores, "coverage": coverage, "rows": table.rows.astype(int)})
 
@@ -70,7 +70,7 @@ def _sums(actual: Array, quantiles: Array, scale: Array) -> dict[str, float]:
     error, scalable = y[:, None] - quantiles, scale > 0
     return {
         "loss": 2 * np.maximum(LEVELS * error, (LEVELS - 1) * error).mean(axis=1).sum(),
-        "size_": np.abs(y).sum(),
+        "total": np.abs(y).sum(),
         "scaled": (np.abs(error[scalable, len(LEVELS) // 2]) / scale[scalable]).sum(),
         "scalable": scalable.sum(),
         "covered": ((quantiles[:, 0] <= y) & (y <= quantiles[:, -1])).sum(),

@@ -49,8 +49,8 @@ class Calendar:
     def steps(self, times: pd.Index) -> tuple[Array, Array]:
         """The step of each time, and whether it falls on one."""
         if (self.unit == "step") != (times.dtype.kind == "i"):
-            kinds = "whole numbers", "dates"
-            raise InputError(f"The times should be {kinds[self.unit != 'step']}, as they were in the fit.")
+            kind = "whole numbers" if self.unit == "step" else "dates"
+            raise InputError(f"The times should be {kind}, as they were in the fit, but the first is {times[0]}.")
         if self.unit == "second" and (self.zone is None) != (getattr(times, "tz", None) is None):
             raise InputError(f"The times should have {'a' if self.zone else 'no'} time zone, as they had in the fit.")
         codes, distinct = times.factorize()
