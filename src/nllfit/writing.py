@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,8 +29,23 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except ConnectionAbortedError:  # It is the work that failed, not the file.
+        raise
     except OSError as error:
         raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+@contextmanager
+def needing_temporary_room() -> Iterator[None]:
+    try:
+        yield
+    except ConnectionAbortedError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror or error}. "
+            "Set TMPDIR to a folder with more room."
+        ) from None

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+from decimal import Decimal
 
 import dask
 import dask.dataframe as dd
@@ -147,3 +148,45 @@ def test_the_command_line(ending, address, table, parts, tmp_path, command):
         assert json.loads(run("score", "m.nllfit", "data", "--json").stdout)["in_sample"]
         done = run("fit", "data", "y ~ x", "--family", "gamma")
         assert done.returncode == 2 and "in data row" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_shuffle_is_computed_once(table, tmp_path):
+    def load(first):
+        loads.append(first)
+        return table[first : first + 100].assign(id=range(first, first + 100))
+
+    loads = []
+    data = (
+        dd.from_map(load, range(0, 1600, 100), meta=table[:0].assign(id=0)).shuffle("site").repartition(npartitions=48)
+    )
+    model = nf.fit("y ~ x + g", data)
+    assert sorted(loads) == list(range(0, 1600, 100))
+    assert model.loglik == pytest.approx(nf.fit("y ~ x + g", table[:1600]).loglik)
+    model.write_predictions(data, tmp_path / "p.csv")
+    assert sorted(pd.read_csv(tmp_path / "p.csv")["id"]) == list(range(1600))
+
+
+def test_partitions_of_differing_types_are_written_as_one(table, tmp_path):
+    model, rows = nf.fit("choice ~ u", table[-900:], "categorical"), table[-300:][["u"]].rename_axis("key")
+    parts = [
+        rows[:100].assign(price=Decimal("1.5"), tag="a"),
+        rows[100:].assign(price=Decimal("1234.5"), tag=list(map(str, range(200)))),
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):
+        data = partitioned([part.astype({"tag": "category"}) for part in parts])
+    model.write_predictions(data, tmp_path / "p.parquet")
+    model.predictions(data).to_parquet(tmp_path / "lazy")
+    found = pd.read_parquet(tmp_path / "p.parquet")
+    assert (found["key"].iloc[-1], found["price"].iloc[-1], found["tag"].iloc[-1]) == (
+        ROWS - 1,
+        Decimal("1234.5"),
+        "199",
+    )
+    assert list(found["class"]) == list(pd.read_parquet(tmp_path / "lazy")["class"]) == list(model.predict(rows).mode())
+
+
+def test_a_cluster_that_goes_away_is_reported(address, folder):
+    with Client(address) as closed:
+        data = nf.File(folder, client=closed)
+    with pytest.raises(ConnectionAbortedError, match="cluster went away"):
+        nf.fit("y ~ x", data)

@@ -1,5 +1,6 @@
 """Files that are read a block at a time give what the same rows give in memory."""
 
+import io
 import json
 import tracemalloc
 
@@ -17,6 +18,7 @@ from nllfit.formula import splines
 from nllfit.methods.network import pools
 from nllfit.report.predictions import Predictions
 from nllfit.tables import parquet as parquet_files
+from nllfit.tables.source import open_source
 from nllfit.tables.text import delimited
 
 
@@ -267,3 +269,62 @@ def test_what_cannot_scale_says_so_before_reading(model, folder, monkeypatch):
             attempt()
     with pytest.raises(nf.InputError, match="weights must be one of their columns"):
         nf.fit("y ~ x", folder, weights=np.ones(ROWS))
+
+
+def test_prepared_blocks_are_held_to_the_budget_even_where_their_columns_fit(table, folder, monkeypatch):
+    monkeypatch.setattr(streamed, "MOST_KEPT", 40 * ROWS)
+    keep, outcomes = streamed.Streamed.keep, []
+    monkeypatch.setattr(streamed.Streamed, "keep", lambda self: outcomes.append(keep(self)) or outcomes[-1])
+    nf.fit("y ~ s(x); sigma ~ s(x)", stream(folder))
+    assert [bool(blocks.steps) for blocks in outcomes] == [False, True]  # The columns are kept, and the splines not.
+
+
+def test_wide_text_makes_short_blocks(tmp_path):
+    parquet.write_table(pa.table({"x": np.arange(90_000), "note": ["." * 2000] * 90_000}), tmp_path / "t.parquet")
+    source = open_source(tmp_path / "t.parquet")
+    assert source.is_streamed(["x", "note"]) and not source.is_streamed(["x"])
+    assert max(source.stream(["x", "note"]).each(lambda block: block.original(True).nbytes)) < 2**24
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_awkward_parquet_columns_are_read_and_passed_on(is_streamed, tmp_path):
+    (tmp_path / "data").mkdir()
+    for number, classes in enumerate([["low", "high"], ["low", "mid"], ["mid", "high"]]):
+        columns = [
+            ("grade", pa.array(pd.Categorical(classes * 50, classes, ordered=True))),
+            ("id", pa.array([2**53, 2**53 + 1] * 49 + [2**53, None])),
+            ("tag", pa.array(pd.Categorical([f"{number}.{n}" for n in range(100)]))),
+            ("z", pa.array([1] * 100)),
+            ("z", pa.array(["two"] * 100)),
+        ]
+        parquet.write_table(
+            pa.table(*reversed([*map(list, zip(*columns, strict=True))])), tmp_path / "data" / f"{number}.parquet"
+        )
+    with pytest.warns(nf.FitWarning):
+        fitted = nf.fit("grade ~ C(id)", data := nf.File(tmp_path / "data", stream=is_streamed), "ordinal")
+    assert fitted.family.levels == ("low", "mid", "high")
+    assert ("mu", f"C(id)[T.{2**53 + 1}]") in fitted.coefficients.index
+    fitted.write_predictions(data, tmp_path / "p.csv")
+    assert (tmp_path / "p.csv").read_text().splitlines()[-2].startswith(f"mid,{2**53},2.98,1,two,")
+
+
+def test_no_file_of_a_folder_is_passed_over_or_read_twice(table, tmp_path):
+    for name in ("data [1]", "elsewhere"):
+        (tmp_path / name).mkdir()
+        table[:50].to_csv(tmp_path / name / "a.csv")
+    for link in ("a=2", "again"):
+        (tmp_path / "data [1]" / link).symlink_to(tmp_path / "elsewhere")
+    assert nf.fit("y ~ x", tmp_path / "data [1]").n_rows == 100
+    fitted = nf.fit("y ~ x", pattern := tmp_path / "data [1]" / "*.csv")
+    with pytest.raises(nf.InputError, match="would replace or join them"):
+        fitted.write_predictions(pattern, tmp_path / "data [1]" / "p.csv")
+    for name, message in (("b.csv", "is empty, as if"), ("c.csv.bz2", "looks like a table")):
+        (tmp_path / "elsewhere" / name).touch()
+        with pytest.raises(nf.InputError, match=message):
+            nf.fit("y ~ x", tmp_path / "elsewhere")
+
+
+def test_a_pipe_is_read_whole(table, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table[:500].to_csv().encode())))
+    monkeypatch.setattr(streamed, "Store", None)
+    assert nf.fit("y ~ x", stream("-")).n_rows == 500

@@ -9,8 +9,11 @@ import copy
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
+from itertools import islice
 from typing import Any
 
 from nllfit.blocks import Blocks, Item, Merge, Other, add, after, size_in_bytes
@@ -32,30 +35,54 @@ class OnCluster(Blocks[Item]):
         return OnCluster(self.client, self.partitions, (*self.steps, function))
 
     def keep(self) -> OnCluster[Item]:
-        return OnCluster(self.client, self._submit("keep", self._work(list), self.partitions))
+        with _connected():
+            return OnCluster(self.client, self._submit("keep", self._work(list), self.partitions))
 
     def each(self, function: Callable[[Item], Other]) -> Iterator[Other]:
         work, waiting = self._work(partial(_each, function)), deque[Any]()
-        ahead = 2 * sum(self.client.nthreads().values())
-        for number, partition in enumerate(self.partitions, 1):
-            waiting += self._submit("each", work, [partition])
-            while len(waiting) > ahead * (number < len(self.partitions)):
-                yield from waiting.popleft().result()
+        with _connected():
+            ahead = 2 * sum(self.client.nthreads().values())
+            for number, partition in enumerate(self.partitions, 1):
+                waiting += self._submit("each", work, [partition])
+                while len(waiting) > ahead * (number < len(self.partitions)):
+                    yield from waiting.popleft().result()
+
+    def first(self, function: Callable[[Item], Other]) -> Other:
+        with _connected():
+            work = self._work(partial(_first, function))
+            return next(found for part in self.partitions for found in self._submit("first", work, [part])[0].result())
 
     def total(self, function: Callable[[Item], Other], merge: Merge[Other] = add) -> Other:
-        futures = self._submit("total", self._work(partial(_total, function, merge)), self.partitions)
         # Results are copied before they are merged, since Dask may hand them to another task.
         merged = partial(_total, copy.deepcopy, merge)
-        while len(futures) > _FAN_IN:
-            groups = [futures[first : first + _FAN_IN] for first in range(0, len(futures), _FAN_IN)]
-            futures = [self.client.submit(_run, [_packed(merged)], *group, pure=False) for group in groups]
-        return merged(result for held in self.client.gather(futures) for result in held)[0]
+        with _connected():
+            futures = self._submit("total", self._work(partial(_total, function, merge)), self.partitions)
+            while len(futures) > _FAN_IN:
+                groups = [futures[first : first + _FAN_IN] for first in range(0, len(futures), _FAN_IN)]
+                futures = [self.client.submit(_run, [_packed(merged)], *group, pure=False) for group in groups]
+            return merged(result for held in self.client.gather(futures) for result in held)[0]
 
     def _work(self, finish: Callable[[Iterable[Any]], list[Any]]) -> list[bytes]:
         return [*map(_packed, self.steps), _packed(finish)]
 
     def _submit(self, name: str, work: list[bytes], partitions: Sequence[Any]) -> list[Any]:
         return self.client.map(partial(_run, work), partitions, key=f"nllfit-{name}", pure=False)
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ConnectionAbortedError(
+            "Several Dask workers died on the same partition. Give them more memory, or use smaller partitions."
+        ) from error
+    except (CancelledError, ClosedClientError, CommClosedError) as error:
+        raise ConnectionAbortedError("The Dask cluster went away before the work was done.") from error
 
 
 @dataclass
@@ -90,6 +117,10 @@ def _opened(partition: Any) -> Iterable[Any]:
 
 def _each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     return list(map(function, items))
+
+
+def _first(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    return _each(function, islice(items, 1))
 
 
 def _total(function: Callable[[Any], Any], merge: Merge[Any], items: Iterable[Any]) -> list[Any]:

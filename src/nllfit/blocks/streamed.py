@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
-from nllfit.blocks import Blocks, InMemory, Item, Other, after, size_in_bytes
-from nllfit.errors import InputError
+from nllfit.blocks import Blocks, Item, Other, after, size_in_bytes
 from nllfit.parallel import map_ahead
 from nllfit.progress import report
+from nllfit.writing import needing_temporary_room
 
 Reader: TypeAlias = Callable[[], Iterable[Any]]
 """Gives some of the blocks, each time that it is called."""
@@ -41,37 +43,51 @@ class Streamed(Blocks[Item]):
             report(None, done, self.count)
             yield from some
 
-    def keep(self) -> Blocks[Item]:
+    def keep(self) -> Streamed[Item]:
         """In memory if they all fit, to judge by those so far. Otherwise none is kept."""
-        kept, size = InMemory[Item](), 0
+        kept, size = list[Item](), 0
         for done, some in enumerate(replace(self, steps=()).each(partial(after, self.steps)), 1):
             kept += some
             size += size_in_bytes(some)
             if size * max((self.count or 0) / done, 1) > MOST_KEPT:
                 return self
-        return kept
+        return Streamed([kept.__iter__], len(kept))
 
     def store(self) -> Streamed[Item]:
-        """In a temporary file that has no name, so that nothing outlasts the process."""
-        file, edges = tempfile.TemporaryFile(), [0]  # noqa: SIM115
-
-        def read() -> Iterator[bytes]:
-            for start, stop in pairwise(edges):
-                file.seek(start)
-                yield file.read(stop - start)
-
-        weakref.finalize(read, file.close)
-        for content in self.each(partial(pickle.dumps, protocol=5)):
-            try:
-                edges.append(edges[-1] + file.write(content))
-            except OSError as error:
-                raise InputError(
-                    f"Cannot keep the columns in {tempfile.gettempdir()}: {error.strerror}. "
-                    "Set TMPDIR to a folder with more room."
-                ) from None
-        return Streamed[bytes]([read], len(edges) - 1).map(pickle.loads)  # type: ignore[return-value]
+        store = Store()
+        return store.blocks(list(self.each(store.put)))
 
 
-def block_rows(columns: int) -> int:
-    """How many rows to read at a time: enough that Python's share of the work is small, in at most 16 MB or so."""
-    return 2 ** min(max(21 - (columns - 1).bit_length(), 12), 17)
+class Store:
+    """Blocks in a temporary file that has no name, so that nothing outlasts the process."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, _close, self._file)
+
+    def put(self, block: Any) -> tuple[int, int]:
+        """Gives where the block lies, and its length."""
+        content = pickle.dumps(block, protocol=5)
+        with self._lock, needing_temporary_room():
+            span = self._file.seek(0, os.SEEK_END), self._file.write(content)
+            self._file.flush()
+        return span
+
+    def blocks(self, spans: Sequence[tuple[int, int]]) -> Streamed[Any]:
+        return Streamed[tuple[int, int]]([spans.__iter__], len(spans)).map(self._get)  # type: ignore[return-value]
+
+    def _get(self, span: tuple[int, int]) -> Any:
+        with self._lock:
+            self._file.seek(span[0])
+            content = self._file.read(span[1])
+        return pickle.loads(content)
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # A disk that was full refuses the last of the buffer too.
+        file.close()
+
+
+def block_rows(cells: int) -> int:
+    """How many rows of so many 8-byte cells to read at a time: enough to make Python's share small, in 16 MB or so."""
+    return 2 ** min(max(21 - (cells - 1).bit_length(), 8), 17)

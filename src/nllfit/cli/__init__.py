@@ -55,6 +55,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that a half-written file is removed.
     try:
         app()
-    except (InputError, ConvergenceError) as error:
+    except (InputError, ConvergenceError, ConnectionAbortedError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

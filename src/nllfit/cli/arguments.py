@@ -1,6 +1,7 @@
 """Arguments and checks that several commands share."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -49,9 +50,12 @@ def _connect(address: str) -> Any:
     except ImportError:
         raise InputError('--scheduler needs Dask. In a clone of nllfit, run: pip install ".[dask]"') from None
     try:
-        return Client(address, timeout=10)  # Dask closes it when the command ends.
+        client = Client(address, timeout=10)  # Dask closes it when the command ends.
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    if not client.nthreads():
+        print(f"The scheduler at {address} has no workers yet. Waiting for one.", file=sys.stderr)
+    return client
 
 
 def as_levels(text: str) -> list[float]:

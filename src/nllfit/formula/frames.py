@@ -115,8 +115,12 @@ class Frames:
 
     def levels(self, variable: Variable, keep_unused: bool = False) -> list[Level]:
         """The levels that occur, in a categorical dtype's order, or else sorted."""
-        counts, _, orders, _ = self.census.levels[variable]
-        order = sort_levels(list(counts)) if None in orders else merge_orders([o for o in orders if o is not None])
+        counts, _, orders, unordered = self.census.levels[variable]
+        order = (
+            sort_levels(list(counts))
+            if None in orders
+            else merge_orders([o for o in orders if o is not None], not unordered)
+        )
         return list({str(level): level for level in order if counts[level] or keep_unused}.values())
 
     def distinct(self, variable: Variable) -> Array:

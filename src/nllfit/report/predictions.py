@@ -17,9 +17,10 @@ from nllfit.formula.frame import Variable, read_frame
 from nllfit.methods import applying
 from nllfit.methods.base import Record
 from nllfit.progress import progress_bar
+from nllfit.tables.memory import from_pandas
 from nllfit.tables.output import beside, format_of, write_blocks, write_table
-from nllfit.tables.source import is_dask, open_table
-from nllfit.tables.table import Table
+from nllfit.tables.source import is_dask
+from nllfit.tables.table import Origin, Table
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,10 @@ class Predictions:
     def table(self, data: Any) -> Any:
         opened = self._open(data)
         if is_dask(data):
+            from dask.dataframe.utils import make_meta
+
             chosen = data[[name for name in data.columns if str(name) in opened.source.checked(opened.columns)]]
-            return chosen.map_partitions(self._frame, meta=self._frame(chosen.head(0)), enforce_metadata=False)
+            return chosen.map_partitions(self._of_partition, meta=self._of_partition(make_meta(chosen)))
         return applying.stacked(opened.tables(), self._frame)
 
     def write(self, data: Any, path: str | os.PathLike[str] | None) -> None:
@@ -47,23 +50,24 @@ class Predictions:
         as_text, (source, columns, _) = format_of(out).is_text, self._open(data)
         source.check_output(out)
 
-        def with_columns(table: Table) -> Any:
-            return beside(table.original(as_text), self._columns(table))
-
         with progress_bar("Predicting"):
             if source.is_streamed(source.names):
-                write_blocks(source.originals(source.checked(columns), as_text).map(with_columns), out)
+                pairs = source.originals(source.checked(columns), as_text)
+                write_blocks(pairs.map(lambda pair: beside(pair[1], self._columns(pair[0]))), out)
             else:
-                write_table(with_columns(source.whole()), out)
+                write_table(beside(source.whole().original(as_text), self._columns(source.whole())), out)
 
     def _open(self, data: Any) -> applying.Opened:
         opened = applying.open_data(self.record, data)
         measured = Variable(self.record.response.parts["y"]).columns if self.zscores else ()
         return opened._replace(columns=[*opened.columns, *measured])
 
-    def _frame(self, data: Any) -> pd.DataFrame:
-        table = open_table(data)
-        return pd.DataFrame(self._columns(table), index=table.index)
+    def _frame(self, table: Table) -> pd.DataFrame:
+        frame = pd.DataFrame(self._columns(table), index=table.index)
+        return frame.astype({"class": "string"}) if "class" in frame and frame["class"].dtype.kind != "f" else frame
+
+    def _of_partition(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+        return self._frame(from_pandas(frame, partition_info and Origin(f"partition {partition_info['number']}")))
 
     def _columns(self, table: Table) -> dict[str, Array]:
         plain, averaged = (applying.predict(self.record, table, uncertainty) for uncertainty in (False, True))

@@ -5,11 +5,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
+
+from nllfit.errors import InputError, listed
 
 Level: TypeAlias = str | int | float | bool
 Numbers: TypeAlias = Any
@@ -57,10 +62,24 @@ def sort_levels(levels: Sequence[Level]) -> list[Level]:
     return sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 
-def merge_orders(orders: Sequence[Sequence[Level]]) -> list[Level]:
-    """One order for levels that several blocks each declare. Lists that were only sorted merge into a sorted one."""
-    levels = list(dict.fromkeys(level for order in sorted(orders, key=len, reverse=True) for level in order))
-    return sort_levels(levels) if all(list(order) == sort_levels(order) for order in orders) else levels
+def merge_orders(orders: Sequence[Sequence[Level]], is_meant: bool) -> list[Level]:
+    """One order for levels that several blocks each declare. Where they disagree, the order `is_meant` or is not."""
+    if len(orders) == 1:
+        return list(orders[0])
+    levels = list(dict.fromkeys(chain(*orders)))
+    if all(list(order) == sort_levels(order) for order in orders):
+        return sort_levels(levels)
+    sorter: TopologicalSorter[Level] = TopologicalSorter(dict.fromkeys(levels, ()))
+    for before, after in chain(*map(pairwise, orders)):
+        sorter.add(after, before)
+    try:
+        return list(sorter.static_order())
+    except CycleError as error:
+        if is_meant:
+            raise InputError(
+                f"The files or partitions disagree on the order of the levels {listed(map(repr, error.args[1][1:]))}."
+            ) from None
+        return levels
 
 
 def to_labels(column: Any) -> Labels:
@@ -102,10 +121,14 @@ def to_numbers(column: Any) -> NDArray[np.float64] | None:
 
 def from_arrow(column: Any) -> pd.Series:
     """An Arrow column in the dtype that pandas itself would hold it in."""
-    series = column.to_pandas(date_as_object=False)
+    # With a gap, whole numbers would turn into floats, and long identifiers would merge.
+    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get if column.null_count else None
+    series = column.to_pandas(date_as_object=False, types_mapper=exact)
     if isinstance(series.dtype, pd.CategoricalDtype) and len(chunks := getattr(column, "chunks", ())) > 1:
         orders = dict.fromkeys(tuple(chunk.dictionary.to_pylist()) for chunk in chunks)
-        return series.cat.reorder_categories(merge_orders(list(orders))) if len(orders) > 1 else series
+        return (
+            series.cat.reorder_categories(merge_orders(list(orders), series.cat.ordered)) if len(orders) > 1 else series
+        )
     return series
 
 

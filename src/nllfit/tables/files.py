@@ -27,6 +27,8 @@ def open_files(path: File, wanted: Collection[str], levels: Levels) -> Source:
     for (file, _), start in zip(found, starts, strict=True):
         if path.sheet is not None and start not in _WORKBOOK:
             raise InputError(f"{file} is not a workbook, so it has no sheet {path.sheet!r}.")
+        if not start and len(found) > 1:
+            raise InputError(f"{file} is empty, as if writing it had failed. Write it again, or remove it.")
         if (start == _PARQUET) != (starts[0] == _PARQUET):
             raise InputError(
                 f"Only one of {found[0][0]} and {file} is Parquet. Move the other, or choose the files with a pattern "
@@ -46,27 +48,37 @@ def open_files(path: File, wanted: Collection[str], levels: Levels) -> Source:
 def _find(path: File) -> list[tuple[File, dict[str, str | None]]]:
     """The files in order, each with the values that folders such as year=2024 give all its rows."""
     name = os.path.expanduser(path.path)
-    if name != "-" and os.path.isdir(name):
-        root, files = Path(name), [file for file in Path(name).rglob("*") if _is_table(file)]
-    elif not os.path.exists(name) and re.search(r"[*?]", name):
-        root = Path(os.path.dirname(re.split(r"[*?\[]", name)[0]))
-        files = [file for file in map(Path, glob.glob(name, recursive=True)) if file.is_file()]
-    else:
+    is_folder = name != "-" and os.path.isdir(name)
+    if not is_folder and (os.path.exists(name) or not re.search(r"[*?]", name)):
+        if path.client is not None and path.location is None and (name == "-" or os.path.exists(name)):
+            raise InputError(f"A cluster's workers cannot read {path}. Save it as a file that they all can.")
         return [(path if path.client is None else replace(path, client=None), {})]
-    # Spark, Dask and Excel leave their own files under such names.
-    files = [
-        file for file in files if not any(re.match(r"[._][^=]*$|~\$", part) for part in file.relative_to(root).parts)
-    ]
-    if not files:
+    root = Path(name if is_folder else os.path.dirname(re.split(r"[*?]", name)[0]))
+    pattern = os.path.join(glob.escape(name), "**") if is_folder else name.replace("[", "[[]")
+    paths = sorted(map(Path, glob.glob(pattern, recursive=True)), key=_by_number)
+    # A link may lead to a file that is also there under its own name.
+    files = {
+        file.resolve(): file for file in reversed(paths) if file.is_file() and not _is_hidden(file.relative_to(root))
+    }
+    chosen = [file for file in sorted(files.values(), key=_by_number) if not is_folder or _is_table(file)]
+    if not chosen:
         raise InputError(f"There is no CSV, TSV, Parquet or xlsx file in {path}.")
-    return [
-        (replace(path, path=file, client=None), _keys(file.relative_to(root))) for file in sorted(files, key=_by_number)
-    ]
+    return [(replace(path, path=file, client=None), _keys(file.relative_to(root))) for file in chosen]
+
+
+def _is_hidden(within: Path) -> bool:
+    """Spark, Dask and Excel leave files of their own under such names."""
+    return any(re.match(r"[._][^=]*$|~\$", part) for part in within.parts)
 
 
 def _is_table(file: Path) -> bool:
-    ending = Path(file.name.lower().removesuffix(".gz")).suffix
-    return file.is_file() and (ending in _ENDINGS or (not ending and File(file).start(4) == _PARQUET))
+    endings = Path(file.name.lower().removesuffix(".gz")).suffixes
+    if endings and endings[-1] not in _ENDINGS and {*_ENDINGS, ".xls"} & set(endings):
+        raise InputError(
+            f"{file} looks like a table, but its kind is not read from a folder. Convert it or move it, or choose the "
+            f"files with a pattern such as '{file.parent / '*.csv'}'."
+        )
+    return endings[-1] in _ENDINGS if endings else File(file).start(4) == _PARQUET
 
 
 def _by_number(file: Path) -> list[tuple[str, int]]:

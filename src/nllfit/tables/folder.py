@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ class FileSource(Source):
     remedy = "Give it a sample, or if they fit, use --no-stream (in Python, nllfit.File(path, stream=False))."
 
     def __init__(self, path: File, members: Sequence[Any], wanted: Collection[str]) -> None:
-        """Each member has a `file`, a `name`, and the `names` of its columns."""
+        """Each member has a `file`, a `name`, the `names` of its columns, and `is_workbook`."""
         self.path, self.members, first = path, members, members[0].names
         later = (name for member in members[1:] for name in member.names if name not in first)
         self.all_names = [*first, *dict.fromkeys(later)]
@@ -36,14 +37,21 @@ class FileSource(Source):
         raise NotImplementedError
 
     def is_streamed(self, columns: Sequence[str]) -> bool:
-        return self.path.client is not None or (
-            self.is_large(columns) if self.path.stream is None else self.path.stream
-        )
+        if self.path.client is not None:
+            return True
+        is_on_disk = all(member.file.location and not member.is_workbook for member in self.members)
+        return is_on_disk and (self.is_large(columns) if self.path.stream is None else self.path.stream)
 
     def check_output(self, out: Path | None) -> None:
-        target, root = (Path(os.path.realpath(os.path.expanduser(path))) for path in (out or "", self.path.path))
+        if out is None:
+            return
+        target, data = (Path(os.path.realpath(os.path.expanduser(path))) for path in (out, self.path.path))
         is_read = any(target.samefile(m.file.location) for m in self.members if m.file.location and target.is_file())
-        if out is not None and (is_read or root in target.parents):
+        pattern = str(data).replace("[", "[[]")
+        is_matched = (
+            fnmatch(str(target), pattern.replace("**" + os.sep, "*")) if "**" in pattern else target.match(pattern)
+        )
+        if is_read or data in target.parents or (is_matched and not data.exists()):
             raise InputError(f"The data are in {self.path}, so {out} would replace or join them. Choose another name.")
 
     def blocks(self, readers: list[Reader], count: int) -> Blocks[Any]:
@@ -72,9 +80,8 @@ def aligned(table: pa.Table, schema: pa.Schema, keys: dict[str, Any]) -> pa.Tabl
     """With the schema's columns. One that the file lacks holds the value that its folder gives, or else nothing."""
     if table.schema.equals(schema):
         return table
-    names = table.column_names
-    columns = [
-        table.column(names.index(field.name)) if field.name in names else pa.repeat(keys.get(field.name), len(table))
-        for field in schema
-    ]
+    own: dict[str, list[pa.ChunkedArray]] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        own.setdefault(name, []).append(column)
+    columns = [own[name].pop(0) if own.get(name) else pa.repeat(keys.get(name), len(table)) for name in schema.names]
     return pa.Table.from_arrays([c.cast(field.type) for c, field in zip(columns, schema, strict=True)], schema=schema)

@@ -45,3 +45,12 @@ def column_names(header: Sequence[str], wanted: Collection[str], file: object) -
         for position in found:
             names[position] = name
     return names
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for name in header:
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)

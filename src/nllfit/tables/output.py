@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 from nllfit.blocks import Blocks
 from nllfit.blocks.streamed import Streamed
 from nllfit.errors import InputError
-from nllfit.tables.header import fold
+from nllfit.tables.header import distinct_names, fold
 from nllfit.tables.text.notation import LIKE_NUMBER, matches
-from nllfit.writing import write_atomically
+from nllfit.writing import needing_temporary_room, write_atomically
 
 _BATCH_ROWS = 32_768
 
@@ -83,8 +83,9 @@ def _write(tables: Blocks[pa.Table], out: Path | None, destination: Any) -> None
 
 @contextmanager
 def _held_back() -> Iterator[Any]:
-    with tempfile.TemporaryFile() as draft:
-        yield draft
+    with tempfile.TemporaryFile(buffering=0) as draft:
+        with needing_temporary_room(), open(draft.fileno(), "wb", closefd=False) as file:
+            yield file
         draft.seek(0)
         shutil.copyfileobj(draft, sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -98,7 +99,7 @@ def _write_lines(blocks: Iterable[tuple[bytes, bytes]], file: Any) -> None:
 def _as_text(separator: str, table: pa.Table) -> tuple[bytes, bytes]:
     """Arrow's own writer would put quotes round every cell that came from a text file, numbers too."""
     header = separator.join(_as_fields(pa.array(table.column_names), separator).to_pylist())
-    fields = (_as_fields(column.combine_chunks(), separator) for column in table.columns)
+    fields = (_as_fields(column, separator) for column in table.columns)
     lines = pc.binary_join_element_wise(*fields, separator)
     return f"{header}\n".encode(), "\n".join([*lines.to_pylist(), ""]).encode()
 
@@ -125,7 +126,7 @@ def _write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
     with parquet.ParquetWriter(file, first.schema, use_dictionary=repeating) as writer:
         for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(table)
 
 
 def _as_json_lines(table: pa.Table) -> tuple[bytes, bytes]:
@@ -147,9 +148,4 @@ def _finite(value: Any) -> Any:
 
 def _with_distinct_names(table: pa.Table) -> pa.Table:
     """These formats find a column by its name, so a second one of that name would be lost."""
-    names: dict[str, None] = {}
-    for name in table.column_names:
-        while name in names:
-            name += "_"
-        names[name] = None
-    return table.rename_columns(list(names))
+    return table.rename_columns(distinct_names(table.column_names))

@@ -16,8 +16,9 @@ from nllfit.errors import InputError
 from nllfit.parallel import thread_count
 from nllfit.tables.columns import from_arrow
 from nllfit.tables.folder import FileSource, Joined, aligned, numbers_rows
-from nllfit.tables.header import column_names
+from nllfit.tables.header import column_names, distinct_names
 from nllfit.tables.options import File
+from nllfit.tables.source import factors_among
 from nllfit.tables.table import Origin, Table
 
 MOST_ROWS, MOST_CELLS = 2_000_000, 20_000_000
@@ -26,6 +27,8 @@ _TASK_ROWS = 1_000_000
 
 
 class _Member:
+    is_workbook = False
+
     def __init__(self, file: File, keys: dict[str, Any], wanted: Collection[str]) -> None:
         self.file, self.name = file, str(file)
         with self._opened() as opened:
@@ -33,7 +36,10 @@ class _Member:
             self.groups = [opened.metadata.row_group(i).num_rows for i in range(opened.num_row_groups)]
         own = [field.name for field in fields]
         keys = {name: value for name, value in keys.items() if name not in own}
-        self.names = column_names([*own, *keys], wanted, file)
+        names = column_names([*own, *keys], wanted, file)
+        for name in (name for name in wanted if names.count(name) > 1):
+            raise InputError(f"There are {names.count(name)} columns called {name!r} in {file}. Rename all but one.")
+        self.names = distinct_names(names)
         self.fields = dict(zip(self.names, fields, strict=False))
         self.keys = dict(zip(self.names[len(own) :], keys.values(), strict=True))
 
@@ -41,19 +47,21 @@ class _Member:
         with self._opened() as opened:
             return self._aligned(opened.read(self._own(schema)), schema)
 
-    def batches(self, schema: pa.Schema, groups: list[int]) -> Iterator[tuple[pa.Table, Origin, int]]:
-        first, size = sum(self.groups[: groups[0]]), block_rows(len(schema))
+    def batches(self, schema: pa.Schema, groups: list[int], size: int) -> Iterator[tuple[pa.Table, Origin, int]]:
+        first = sum(self.groups[: groups[0]])
         with self._opened() as opened:
             for batch in opened.iter_batches(size, groups, self._own(schema), use_threads=thread_count() > 1):
                 yield self._aligned(pa.Table.from_batches([batch]), schema), Origin(self.name), first
                 first += len(batch)
 
     def _own(self, schema: pa.Schema) -> list[str]:
-        return [self.fields[name].name for name in dict.fromkeys(schema.names) if name in self.fields]
+        return list(dict.fromkeys(self.fields[name].name for name in schema.names if name in self.fields))
 
     def _aligned(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
-        ours = {field.name: name for name, field in self.fields.items()}
-        return aligned(table.rename_columns([ours[name] for name in table.column_names]), schema, self.keys)
+        ours: dict[str, list[str]] = {}
+        for name, field in self.fields.items():
+            ours.setdefault(field.name, []).append(name)
+        return aligned(table.rename_columns([ours[name].pop(0) for name in table.column_names]), schema, self.keys)
 
     @contextmanager
     def _opened(self) -> Iterator[parquet.ParquetFile]:
@@ -72,13 +80,16 @@ class ParquetSource(FileSource):
     def __init__(self, path: File, found: list[tuple[File, dict[str, Any]]], wanted: Collection[str]) -> None:
         super().__init__(path, [_Member(file, keys, wanted) for file, keys in found], wanted)
         self._counts = [sum(member.groups) for member in self.members]
+        self._text_cells: dict[tuple[str, ...], int] = {}
 
     def is_large(self, columns: Sequence[str]) -> bool:
-        return sum(self._counts) > min(MOST_ROWS, MOST_CELLS / max(len(columns), 1))
+        rows = sum(self._counts)
+        return rows > MOST_ROWS or (rows > 1000 and rows * self._cells(columns) > MOST_CELLS)
 
-    def may_be_factor(self, name: str) -> bool:
-        kind = self._type(name)
-        return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+    def factors(self, columns: Sequence[str]) -> set[str]:
+        kinds = {name: from_arrow(pa.array([], self._type(name))).dtype.kind for name in columns}
+        doubtful = [name for name in columns if kinds[name] not in "biufmM"]
+        return factors_among(doubtful, self.stream(doubtful))
 
     def whole(self) -> Table:
         return self._whole
@@ -92,17 +103,26 @@ class ParquetSource(FileSource):
         return _ArrowTable(self.all_names, read, sum(self._counts), origin, 0)
 
     def stream(self, columns: Sequence[str]) -> Blocks[Table]:
-        schema, readers = self._schema(columns), list[Reader]()
+        schema, size, readers = self._schema(columns), block_rows(self._cells(columns)), list[Reader]()
         for member in self.members:
             tasks = np.cumsum([0, *member.groups[:-1]]) // _TASK_ROWS
             for task in np.unique(tasks) if sum(member.groups) else ():
-                readers.append(partial(member.batches, schema, np.flatnonzero(tasks == task).tolist()))
+                readers.append(partial(member.batches, schema, np.flatnonzero(tasks == task).tolist(), size))
         nothing = [(schema.empty_table(), Origin(str(self.path)), 0)].copy
-        count = sum(-(-rows // block_rows(len(schema))) for rows in self._counts)
-        return self.blocks(readers or [nothing], count).map(_as_table)
+        return self.blocks(readers or [nothing], sum(-(-rows // size) for rows in self._counts)).map(_as_table)
 
-    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[Table]:
-        return self.stream(self.all_names)
+    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[tuple[Table, pa.Table]]:
+        return self.stream(self.all_names).map(lambda table: (table, table.original(as_text)))
+
+    def _cells(self, columns: Sequence[str]) -> int:
+        """The size of a row, in numbers of 8 bytes. Text is measured in the first rows, since it packs so well."""
+        text = tuple(name for name in columns if not pa.types.is_primitive(self._type(name)))
+        if text and text not in self._text_cells and any(self._counts):
+            member = self.members[int(np.argmax(self._counts))]
+            rows, _, _ = next(member.batches(self._schema(text), list(range(len(member.groups))), 1000))
+            flat = (column for column in rows.columns if not pa.types.is_dictionary(column.type))
+            self._text_cells[text] = sum(column.nbytes for column in flat) // (8 * len(rows))
+        return len(columns) + self._text_cells.get(text, 0)
 
     def _schema(self, names: Sequence[str]) -> pa.Schema:
         return pa.schema([(name, self._type(name)) for name in names])

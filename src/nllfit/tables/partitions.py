@@ -7,14 +7,15 @@ from typing import Any
 
 import dask
 import pandas as pd
+import pyarrow as pa
 
-from nllfit.blocks import Blocks
+from nllfit.blocks import Blocks, size_in_bytes
 from nllfit.blocks.cluster import OnCluster
-from nllfit.blocks.streamed import Streamed, block_rows
+from nllfit.blocks.streamed import Store, block_rows
 from nllfit.errors import InputError
 from nllfit.parallel import thread_count
 from nllfit.tables.memory import from_pandas
-from nllfit.tables.source import Source
+from nllfit.tables.source import Source, factors_among
 from nllfit.tables.table import Origin, Table
 
 
@@ -25,6 +26,8 @@ class DaskSource(Source):
 
     def __init__(self, frame: Any) -> None:
         self._frame, self.names = frame, [str(name) for name in frame.columns]
+        self._computed: Blocks[Table] | None = None
+        """From `factors`, until the same columns are asked for."""
 
     def is_streamed(self, columns: Sequence[str]) -> bool:
         return True
@@ -32,20 +35,38 @@ class DaskSource(Source):
     def whole(self) -> Table:
         raise InputError(f"This needs all the rows in memory at once, so it takes no Dask DataFrame. {self.remedy}")
 
-    def may_be_factor(self, name: str) -> bool:
-        return self._frame.dtypes.iloc[self.names.index(name)].kind not in "biufmM"
+    def factors(self, columns: Sequence[str]) -> set[str]:
+        kinds = {name: dtype.kind for name, dtype in zip(self.names, self._frame.dtypes, strict=True)}
+        self._computed = self.stream(columns)
+        return factors_among([name for name in columns if kinds[name] not in "biufmM"], self._computed)
+
+    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[tuple[Table, pa.Table]]:
+        tables = self.stream(self.names)
+        schema = None if as_text else tables.total(lambda table: table.original(False).schema, _wider)
+        return tables.map(
+            lambda table: (table, table.original(True) if as_text else table.original(False).cast(schema))
+        )
 
     def stream(self, columns: Sequence[str]) -> Blocks[Table]:
+        """The graph is computed in one go, since a shuffle may deal the rows differently each time."""
+        computed, self._computed = self._computed, None
+        if computed is not None:
+            return computed
         chosen = self._frame[[self._frame.columns[self.names.index(name)] for name in columns]]
         partitions = [dask.delayed((number, partition)) for number, partition in enumerate(chosen.to_delayed())]
         if client := _current_client():
             return OnCluster[Any](client, client.compute(partitions)).expand(_cut).map(_table)
+        store = Store()
+        put = dask.delayed(lambda numbered: list(map(store.put, _cut(numbered))), pure=False)
+        spans = dask.compute(*map(put, partitions), scheduler="threads", num_workers=thread_count())
+        return store.blocks([span for some in spans for span in some]).map(_table)
 
-        def read() -> Iterator[tuple[int, pd.DataFrame]]:
-            for first in range(0, len(partitions), step := thread_count()):
-                yield from dask.compute(*partitions[first : first + step])
 
-        return Streamed[Any]([read]).expand(_cut).store().map(_table)
+def _wider(first: pa.Schema, second: pa.Schema) -> pa.Schema:
+    try:
+        return pa.unify_schemas([first, second], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The partitions cannot be written with one type for each column: {error}.") from None
 
 
 def _current_client() -> Any:
@@ -56,7 +77,7 @@ def _current_client() -> Any:
 
 def _cut(numbered: tuple[int, pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, Origin, int]]:
     number, frame = numbered
-    for first in range(0, len(frame) or 1, step := block_rows(frame.shape[1])):
+    for first in range(0, len(frame) or 1, step := block_rows(size_in_bytes(frame) // (8 * len(frame) + 1) + 1)):
         yield frame.iloc[first : first + step], Origin(f"partition {number}"), first
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from nllfit.blocks import Blocks, InMemory, lots
 from nllfit.errors import InputError
@@ -37,18 +38,13 @@ class Source:
         """At least one table, with these columns alone."""
         raise NotImplementedError
 
-    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[Table]:
-        """Like `stream`, but each table also has the other columns, and all give `original` the same types."""
-        return self.stream(self.names)
-
-    def may_be_factor(self, name: str) -> bool:
-        return True
+    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[tuple[Table, pa.Table]]:
+        """Like `stream`, with each table's `original` beside it. That has every column, with one type in all blocks."""
+        raise NotImplementedError
 
     def factors(self, columns: Sequence[str]) -> set[str]:
         """The columns that name groups, to judge by all the blocks."""
-        doubtful = list(filter(self.may_be_factor, columns))
-        found = self.stream(doubtful).total(_some_levels, _merge_levels) if doubtful else {}
-        return {name for name, labels in found.items() if is_factor(labels)}
+        raise NotImplementedError
 
     def tables(self, columns: Sequence[str]) -> Blocks[Table]:
         return self.stream(self.checked(columns)) if self.is_streamed(columns) else InMemory([self.whole()])
@@ -130,9 +126,14 @@ def is_dask(data: Any) -> bool:
     return "dask.dataframe" in sys.modules and isinstance(data, sys.modules["dask.dataframe"].DataFrame)
 
 
-def _some_levels(table: Table) -> dict[str, Labels]:
-    columns = {name: table.labels(name) for name in table.names}
-    return {name: Labels(np.zeros(0, np.intp), c.levels[:1000], c.declared) for name, c in columns.items()}
+def factors_among(columns: Sequence[str], tables: Blocks[Table]) -> set[str]:
+    found = tables.total(partial(_some_levels, columns), _merge_levels) if columns else {}
+    return {name for name, labels in found.items() if is_factor(labels)}
+
+
+def _some_levels(columns: Sequence[str], table: Table) -> dict[str, Labels]:
+    found = {name: table.labels(name) for name in columns}
+    return {name: Labels(np.zeros(0, np.intp), c.levels[:1000], c.declared) for name, c in found.items()}
 
 
 def _merge_levels(first: dict[str, Labels], second: dict[str, Labels]) -> dict[str, Labels]:

@@ -59,7 +59,9 @@ class Table:
 
     def original(self, as_text: bool) -> pa.Table:
         """The columns, for writing out again. A text file's are as it spelled them, or else typed."""
-        columns = {name: self.column(name) for name in self.names}
+        keys = [name for name in getattr(self.index, "names", ()) if name is not None and name not in self.names]
+        columns = {str(key): self.index.get_level_values(key) for key in keys}
+        columns |= {name: self.column(name) for name in self.names}
         try:
             return pa.table({name: pa.array(c, from_pandas=True) for name, c in columns.items() if c.ndim == 1})
         except pa.ArrowException as error:

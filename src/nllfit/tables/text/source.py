@@ -29,6 +29,7 @@ class TextFile:
     def __init__(self, text: Delimited, wanted: Collection[str], keys: dict[str, str | None]) -> None:
         keys = {name: value for name, value in keys.items() if name not in text.titles}
         self.text, self.file, self.name, self.titles = text, text.file, text.name, [*text.titles, *keys]
+        self.is_workbook = text.sheet is not None
         self.names = column_names(self.titles, wanted, text.name)
         self.keys = dict(zip(self.names[len(text.titles) :], keys.values(), strict=True))
 
@@ -42,7 +43,7 @@ class TextFile:
 
     def _marks(self, cells: pa.Table) -> set[str]:
         """The decimal marks that the start of the file shows."""
-        if self.text.sheet is not None:
+        if self.is_workbook:
             return {"."}
         start = [chunk for column in cells[:200].columns for chunk in column.chunks]
         marks = marks_shown(pc.utf8_trim_whitespace(pa.chunked_array(start, pa.string())))
@@ -84,11 +85,14 @@ class TextSource(FileSource):
         pieces, readings = self._store(columns)
         return pieces.map(partial(TextTable, levels=self._levels, readings=readings))
 
-    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[Table]:
+    def originals(self, columns: Sequence[str], as_text: bool) -> Blocks[tuple[Table, pa.Table]]:
         pieces, levels = self._pieces(self.all_names), self._levels
         survey = pieces.total(partial(_surveyed, columns, levels, as_text), Survey.merged)
-        readings = survey.readings(self.path, levels)
-        return pieces.map(partial(TextTable, levels=levels, readings=readings, titles=self._titles, types=survey.types))
+        read, types = (
+            partial(TextTable, levels=levels, readings=survey.readings(self.path, levels), titles=self._titles),
+            survey.types,
+        )
+        return pieces.map(read).map(lambda table: (table, table.typed(types)))
 
     def _pieces(self, names: list[str]) -> Blocks[Piece]:
         return self.blocks([partial(member.pieces, names) for member in self.members], self._size // STREAMED_BYTES)

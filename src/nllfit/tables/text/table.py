@@ -40,17 +40,10 @@ class Piece:
 
 
 class TextTable(Table):
-    def __init__(
-        self,
-        piece: Piece,
-        levels: Levels,
-        readings: dict[str, Reading],
-        titles: Sequence[str] = (),
-        types: Sequence[int] = (),
-    ) -> None:
-        """`original` needs the `titles`, and in a block, each column's place in `_TYPES`."""
+    def __init__(self, piece: Piece, levels: Levels, readings: dict[str, Reading], titles: Sequence[str] = ()) -> None:
+        """Only `original` needs the `titles`."""
         self._all = [piece.cells(at, levels, readings) for at in range(len(piece.names))]
-        self._titles, self._types, named = titles, types, [cells for cells in self._all if cells.name]
+        self._titles, named = titles, [cells for cells in self._all if cells.name]
         self._cells = {cells.name: cells for cells in named if isinstance(cells.text, pa.ChunkedArray)}
 
         def fetch(at: int) -> Any:
@@ -72,10 +65,14 @@ class TextTable(Table):
         return cells.labels if (cells := self._reader(name)) else super().labels(name)
 
     def types(self, as_text: bool) -> list[int]:
+        """For each column, the first place in `_TYPES` that holds it."""
         return [_TYPES.index(_type(cells, as_text)) for cells in self._all]
 
     def original(self, as_text: bool) -> pa.Table:
-        kinds = [_TYPES[place] for place in self._types or self.types(as_text)]
+        return self.typed(self.types(as_text))
+
+    def typed(self, types: list[int]) -> pa.Table:
+        kinds = [_TYPES[place] for place in types]
         kept = [at for at, kind in enumerate(kinds) if kind != pa.null()]
         return pa.Table.from_arrays(
             [_typed(self._all[at], kinds[at]) for at in kept], [self._titles[at] for at in kept]
