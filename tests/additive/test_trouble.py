@@ -280,3 +280,12 @@ def test_a_tweedie_without_zeros_becomes_a_gamma(table):
         model = nf.fit("I(amount**2) ~ x", table.assign(amount=np.exp(table.y / 4)), family="tweedie")
     gamma = nf.fit("I(amount**2) ~ x", table.assign(amount=np.exp(table.y / 4)), family="gamma")
     assert model.loglik == pytest.approx(gamma.loglik, abs=0.01)
+
+
+def test_ordered_classes_that_are_separated_at_one_cut():
+    """The slope and a cut run away together, along a valley that curves."""
+    grade = pd.Categorical(["low", "high", "low", "mid", "mid", "high"] * 50, ["low", "mid", "high"], ordered=True)
+    with pytest.warns(nf.FitWarning, match="no finite estimate|goes to its limit"):
+        model = nf.fit("grade ~ x", {"grade": grade, "x": [0, 1] * 150}, "ordinal")
+    assert model.status == "boundary"
+    assert_allclose(model.predict({"x": [0, 1]}).probabilities, np.array([[2, 1, 0], [0, 1, 2]]) / 3, atol=1e-4)

@@ -173,7 +173,7 @@ def test_partitions_of_differing_types_are_written_as_one(table, tmp_path):
         rows[100:].assign(price=Decimal("1234.5"), tag=list(map(str, range(200)))),
     ]
     with dask.config.set({"dataframe.convert-string": False}):
-        data = partitioned([part.astype({"tag": "category"}) for part in parts])
+        data = partitioned(parts).astype({"tag": "category"})
     model.write_predictions(data, tmp_path / "p.parquet")
     model.predictions(data).to_parquet(tmp_path / "lazy")
     found = pd.read_parquet(tmp_path / "p.parquet")

@@ -292,7 +292,7 @@ def test_awkward_parquet_columns_are_read_and_passed_on(is_streamed, tmp_path):
     for number, classes in enumerate([["low", "high"], ["low", "mid"], ["mid", "high"]]):
         columns = [
             ("grade", pa.array(pd.Categorical(classes * 50, classes, ordered=True))),
-            ("id", pa.array([2**53, 2**53 + 1] * 49 + [2**53, None])),
+            ("id", pa.array([2**53] * 50 + [2**53 + 1] * 48 + [2**53, None])),
             ("tag", pa.array(pd.Categorical([f"{number}.{n}" for n in range(100)]))),
             ("z", pa.array([1] * 100)),
             ("z", pa.array(["two"] * 100)),

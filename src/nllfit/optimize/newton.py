@@ -1,5 +1,6 @@
 """Damped Newton's method, for objectives that need not be convex and may have no finite minimum."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -77,6 +78,7 @@ def minimize(
     inverse = guide
     secants: list[tuple[Array, Array]] = []
     history, cap, last_decrement, reach = [point.value], FIRST_CAP, np.inf, np.inf
+    trail = deque([start], maxlen=50)
     for _ in range(most_steps):
         if exact := point.curvature is not None:
             inverse, secants = point.curvature.inverse(objective.free), []
@@ -118,13 +120,14 @@ def minimize(
             secants.append((moved, turned))
         point = following
         history.append(point.value)
+        trail.append(point.x)
     assert inverse is not None
     # A valley that curves on its way to infinity is slow to follow, and by now nothing is left to gain along it.
     is_runaway = (
         len(history) > 100
         and history[-50] - history[-1] < 0.02
         and last_decrement < 0.01
-        and reach > RUNAWAY
+        and max(reach, objective.reach(point.x - trail[0])) > RUNAWAY
         and point.curvature is not None
     )
     return Result("boundary" if is_runaway else "failed", point.x, point.value, point, inverse, history)
