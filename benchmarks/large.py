@@ -64,6 +64,12 @@ def text():
     from_file("csv", csv.CSVWriter, [2, 10])
 
 
+def once(function):
+    began = time.perf_counter()
+    result = function()
+    return (seconds := time.perf_counter() - began), seconds, result
+
+
 def counts(seed, rows, width):
     rng = np.random.default_rng(seed)
     x = correlated(rng, rows, width)
@@ -71,7 +77,12 @@ def counts(seed, rows, width):
     return pd.DataFrame(x).add_prefix("x").assign(y=y)
 
 
-def cluster(partitions=16, rows=625_000, columns=20):
+def cluster():
+    for rows, columns in ((10_000_000, 20), (4_000_000, 50), (2_000_000, 100)):
+        against_dask_glm(16, rows // 16, columns)
+
+
+def against_dask_glm(partitions, rows, columns):
     """Each side starts from its own kind of collection, already on the workers. Ours also gives standard errors."""
     import dask
     import dask.dataframe as dd
@@ -92,10 +103,10 @@ def cluster(partitions=16, rows=625_000, columns=20):
             x = table.drop(columns="y").assign(one=1.0).to_dask_array(lengths=True)
             x, y = wait(pair := dask.persist(x, table.y.to_dask_array(lengths=True))) and pair
             constant, peers = y.map_blocks(lambda values: special.gammaln(values + 1)).sum().compute(), []
-            for name, tolerances in (("newton", (1e-1, 1e-2, 1e-3, 1e-4)), ("lbfgs", (1e3, 1e2, 1e1, 1))):
+            for name, tolerances in (("newton", (3e-2, 1e-2, 1e-3, 1e-4)), ("lbfgs", (1,))):
                 for tolerance in tolerances:  # The loosest that comes as close as ours.
                     fit = partial(getattr(algorithms, name), x, y, family=families.Poisson, tol=tolerance)
-                    seconds, _, beta = best_time(fit, 2)
+                    seconds, _, beta = best_time(fit, 3) if name == "newton" else once(fit)
                     beta = np.asarray(beta[0] if isinstance(beta, tuple) else beta)
                     loglik = -families.Poisson.pointwise_loss(beta, x, y).compute() - constant
                     peers.append(Timing(f"dask-glm {name}", seconds, loglik))

@@ -16,6 +16,8 @@ from functools import lru_cache, partial, reduce
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from nllfit.blocks import Blocks, Item, Merge, Other, add, after, size_in_bytes
 from nllfit.errors import InputError
 from nllfit.parallel import alone, one_blas_thread
@@ -105,10 +107,21 @@ def _run(work: list[bytes], *partitions: Any) -> _Held:
     *steps, finish = map(_unpacked, work)
     items = (item for partition in partitions for item in _opened(partition))
     try:
-        with one_blas_thread():
+        with one_blas_thread(), _room_on_the_heap():
             return _Held(alone(finish, (block for item in items for block in after(steps, item))))
     except InputError as error:
         return _Held([], error.with_traceback(None))
+
+
+@contextmanager
+def _room_on_the_heap() -> Iterator[None]:
+    """Dask sets up glibc to fetch new pages from the system for each array of 128 kB, which doubles the time of a pass.
+
+    A gap in the heap is used first, though. Small arrays make one as they are freed, while the last holds it open.
+    """
+    last = [np.empty(100_000, np.uint8) for _ in range(160)].pop()
+    yield
+    del last
 
 
 def _opened(partition: Any) -> Iterable[Any]:

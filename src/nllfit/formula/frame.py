@@ -138,6 +138,8 @@ def _read(variable: Variable, table: Table) -> tuple[Any, NDArray[np.bool_] | No
     values = evaluate(variable.code, table)
     if variable.kind == "limit":
         return values, None
+    if name is not None and values.ndim == 1 and np.isfinite(values).all():
+        return values, None
     bad = ~np.isfinite(_row_sums(values))
     if name is None:
         if not variable.columns and bad.any():

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from nllfit.formula.pieces import Array, Coded, Dense, Piece, Sparse, cross, for_products, stacked
 
 _SMALL = 60_000
 """Up to this many numbers, one dense array is quicker than any cleverness."""
+_WORTH_SHARING = 12
+"""So many of a large table's own columns make a piece of their own, which may then need no copy."""
 
 
 @dataclass
@@ -94,8 +97,25 @@ def assemble(pieces: Iterable[Piece], n_rows: int, offset: Array | None, all_row
 
     placed = [(piece, np.arange(edges[i], edges[i + 1])) for i, piece in enumerate(pieces) if piece.width]
     apart = [(piece, columns) for piece, columns in placed if not merges(piece)]
-    if together := [(piece, columns) for piece, columns in placed if merges(piece)]:
-        values = np.empty((n_rows, sum(piece.width for piece, _ in together)), order="F")
-        np.concatenate([piece.dense() for piece, _ in together], axis=1, out=values)
-        apart.insert(0, (Dense(values), np.concatenate([columns for _, columns in together])))
+    together = [(piece, columns) for piece, columns in placed if merges(piece)]
+    own = [pair for pair in together if getattr(pair[0], "is_column", False)]
+    groups = [together]
+    if len(own) >= _WORTH_SHARING and (all_rows or n_rows) * len(own) > 10 * _SMALL:
+        groups = [[pair for pair in together if not getattr(pair[0], "is_column", False)], own]
+    for group in filter(None, reversed(groups)):
+        values = _side_by_side([piece.dense() for piece, _ in group])
+        apart.insert(0, (Dense(values), np.concatenate([columns for _, columns in group])))
     return Matrix(n_rows, int(edges[-1]), [piece for piece, _ in apart], [columns for _, columns in apart], offset)
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    """With no copy if they already lie so, as the columns of a data frame often do."""
+    first, step = parts[0], parts[-1].ctypes.data - parts[-2].ctypes.data if len(parts) >= _WORTH_SHARING else 0
+    if step > 0 and all(
+        part.base is first.base is not None
+        and (part.shape, part.strides[0], part.dtype) == ((len(first), 1), first.strides[0], float)
+        and part.ctypes.data == first.ctypes.data + place * step
+        for place, part in enumerate(parts)
+    ):
+        return as_strided(first, (len(first), len(parts)), (first.strides[0], step), writeable=False)
+    return np.concatenate(parts, axis=1, out=np.empty((len(first), sum(part.shape[1] for part in parts)), order="F"))

@@ -18,6 +18,8 @@ class Dense:
     values: Array
     shared: bool = False
     """Whether this is the user's own matrix, which is not to be copied."""
+    is_column: bool = False
+    """Whether it is one of the table's columns, as it stands."""
 
     @property
     def width(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from nllfit.errors import InputError, nearest
+from nllfit.formula.expressions import column_name
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.frames import Frames
 from nllfit.formula.pieces import Array, Coded, Dense, Piece, Sparse, row_product
@@ -36,7 +37,9 @@ class Numeric:
             raise InputError(f"{self.name!r} has {width} column(s), but it had {expected} when the model was fitted.")
         if sparse.issparse(values):
             return Sparse(values)
-        return Dense(values, shared=True) if values.ndim == 2 else Dense(values[:, None])
+        if values.ndim == 2:
+            return Dense(values, shared=True)
+        return Dense(values[:, None], is_column=column_name(self.variable.code) is not None)
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ from nllfit.tables.table import Origin, Table
 
 
 def from_pandas(frame: pd.DataFrame, origin: Origin | None = None, first_row: int = 0) -> Table:
-    def fetch(position: int) -> pd.Series:
-        return from_series(frame[frame.columns[position]])
+    labels = frame.columns.tolist()
 
-    names = [str(name) for name in frame.columns]
+    def fetch(position: int) -> pd.Series:
+        return from_series(frame[labels[position]])
+
+    names = list(map(str, labels))
     return Table(names, fetch, len(frame), index=frame.index, origin=origin, first_row=first_row)
 
 

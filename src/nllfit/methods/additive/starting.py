@@ -103,4 +103,4 @@ def _rows_in_columns(sample: Rows) -> Array:
 def hessian_is_costly(sample: Rows) -> bool:
     """Whether a pass with a Hessian costs several without. A factor weighs about as much as six dense columns."""
     pieces = [piece for index in sample.layout.parameters for piece in sample.glimpse.matrices[index].pieces]
-    return sum(6 if isinstance(piece, Coded) else piece.width for piece in pieces) > 30
+    return sum(6 if isinstance(piece, Coded) else piece.width for piece in pieces) > 12
