@@ -9,14 +9,16 @@ import dask
 import pandas as pd
 import pyarrow as pa
 
-from nllfit.blocks import Blocks, size_in_bytes
+from nllfit.blocks import Blocks
 from nllfit.blocks.cluster import OnCluster
-from nllfit.blocks.streamed import Store, block_rows
+from nllfit.blocks.streamed import Store
 from nllfit.errors import InputError
 from nllfit.parallel import thread_count
 from nllfit.tables.memory import from_pandas
 from nllfit.tables.source import Source, factors_among
 from nllfit.tables.table import Origin, Table
+
+_BLOCK_ROWS = 2**18
 
 
 class DaskSource(Source):
@@ -77,8 +79,8 @@ def _current_client() -> Any:
 
 def _cut(numbered: tuple[int, pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, Origin, int]]:
     number, frame = numbered
-    for first in range(0, len(frame) or 1, step := block_rows(size_in_bytes(frame) // (8 * len(frame) + 1) + 1)):
-        yield frame.iloc[first : first + step], Origin(f"partition {number}"), first
+    for first in range(0, len(frame) or 1, _BLOCK_ROWS):
+        yield frame.iloc[first : first + _BLOCK_ROWS], Origin(f"partition {number}"), first
 
 
 def _table(piece: tuple[pd.DataFrame, Origin, int]) -> Table:
