@@ -1,5 +1,6 @@
 """Files that are read a block at a time give what the same rows give in memory."""
 
+import gc
 import io
 import json
 import tracemalloc
@@ -161,20 +162,31 @@ def test_only_the_named_columns_are_read(table, tmp_path):
             nf.fit("y ~ time", data)
 
 
-def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("ignore::nllfit.FitWarning")
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_memory_does_not_grow_with_the_rows(ending, tmp_path, monkeypatch, request):
+    """With the collector off, since the command runs it seldom: no block may be caught in a cycle of references."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(parquet_files, "MOST_ROWS", 1000)
-    monkeypatch.setattr(parquet_files, "block_rows", lambda columns: 2**14)
+    monkeypatch.setattr(parquet_files, "block_rows", lambda cells: 2**13)
+    monkeypatch.setattr(delimited, "STREAMED_BYTES", 2**18)
+    monkeypatch.setattr(delimited, "_START_BYTES", 2**16)
+    request.addfinalizer(gc.enable)
+    gc.disable()
     rng, peaks = np.random.default_rng(0), []
-    for rows in (100_000, 100_000, 1_000_000):
-        parquet.write_table(pa.table({name: rng.normal(size=rows) for name in "xuy"}), path := tmp_path / "t.parquet")
+    for rows in (60_000, 60_000, 480_000):
+        data = pd.DataFrame(
+            {name: rng.uniform(1, 2, rows).round(3) for name in "xuy"}
+            | {"g": rng.choice(["a", "b", None], rows, p=[0.5, 0.49, 0.01])}
+        )
+        getattr(data, f"to_{ending}")(path := tmp_path / f"t.{ending}", index=False)
         tracemalloc.start()
-        fitted = nf.fit("y ~ x + u; sigma ~ u", path)
-        fitted.score(path)
-        fitted.write_predictions(path, tmp_path / "out.parquet")
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        fitted = nf.fit("y ~ log(x) + s(u, k=5) + g; sigma ~ u", stream(path))
+        fitted.score(stream(path))
+        fitted.write_predictions(stream(path), tmp_path / "out.parquet")
+        peaks.append(tracemalloc.get_traced_memory()[::-1])
         tracemalloc.stop()
-    assert peaks[2] < 1.5 * peaks[1] and peaks[2] < 8 * 3 * rows / 2
+    (small_peak, _), (large_peak, left) = peaks[1:]
+    assert large_peak < 1.3 * small_peak and left < 4 * rows
 
 
 def test_predictions_and_scores_match(model, table, folder):

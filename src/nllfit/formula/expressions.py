@@ -5,7 +5,7 @@ import copy
 import keyword
 import re
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -162,42 +162,41 @@ def columns_of(code: str) -> tuple[str, ...]:
 
 def evaluate(code: str, table: Table) -> Numbers:
     """An expression's value in each row."""
-
-    def value(node: ast.expr) -> Any:
-        match node:
-            case ast.Name(id=name):
-                column = table.numbers(name)
-                if column.ndim != 1:
-                    raise InputError(
-                        f"{name!r} is a matrix, so it cannot be used in {code!r}. Transform it beforehand."
-                    )
-                return column
-            case ast.Constant(value=int() | float() as number):
-                return np.float64(min(number, 10**308))
-            case ast.Compare(left=ast.Name(id=name), ops=[operator], comparators=[ast.Constant(str() as level)]):
-                labels = table.labels(name)
-                result = _OPERATORS[type(operator)](_matches(labels, level), True)
-            case ast.Compare(left=left, ops=operators, comparators=rest):
-                sides = [value(side) for side in (left, *rest)]
-                tests = [_OPERATORS[type(o)](a, b) for o, a, b in zip(operators, sides, sides[1:], strict=False)]
-                # A comparison would hide the NaN of log(-1).
-                return np.where(reduce(np.logical_or, map(np.isnan, sides)), np.nan, reduce(np.logical_and, tests))
-            case ast.BinOp(left=left, op=operator, right=right):
-                result = _OPERATORS[type(operator)](value(left), value(right))
-            case ast.UnaryOp(op=operator, operand=operand):
-                result = _OPERATORS[type(operator)](value(operand))
-            case ast.BoolOp(op=operator, values=parts):
-                result = reduce(_OPERATORS[type(operator)], map(value, parts))
-            case ast.Call(func=ast.Name(id=name), args=parts):
-                result = FUNCTIONS[name.removeprefix("np.")][0](*map(value, parts))
-        return np.asarray(result, dtype=float)
-
     columns_of(code)
     if name := column_name(code):
         return table.numbers(name)
     with np.errstate(all="ignore"):
-        result = value(parse(code))
+        result = _value(code, table, parse(code))
     return result if np.ndim(result) else np.full(table.n_rows, result)
+
+
+def _value(code: str, table: Table, node: ast.expr) -> Any:
+    value = partial(_value, code, table)
+    match node:
+        case ast.Name(id=name):
+            column = table.numbers(name)
+            if column.ndim != 1:
+                raise InputError(f"{name!r} is a matrix, so it cannot be used in {code!r}. Transform it beforehand.")
+            return column
+        case ast.Constant(value=int() | float() as number):
+            return np.float64(min(number, 10**308))
+        case ast.Compare(left=ast.Name(id=name), ops=[operator], comparators=[ast.Constant(str() as level)]):
+            labels = table.labels(name)
+            result = _OPERATORS[type(operator)](_matches(labels, level), True)
+        case ast.Compare(left=left, ops=operators, comparators=rest):
+            sides = [value(side) for side in (left, *rest)]
+            tests = [_OPERATORS[type(o)](a, b) for o, a, b in zip(operators, sides, sides[1:], strict=False)]
+            # A comparison would hide the NaN of log(-1).
+            return np.where(reduce(np.logical_or, map(np.isnan, sides)), np.nan, reduce(np.logical_and, tests))
+        case ast.BinOp(left=left, op=operator, right=right):
+            result = _OPERATORS[type(operator)](value(left), value(right))
+        case ast.UnaryOp(op=operator, operand=operand):
+            result = _OPERATORS[type(operator)](value(operand))
+        case ast.BoolOp(op=operator, values=parts):
+            result = reduce(_OPERATORS[type(operator)], map(value, parts))
+        case ast.Call(func=ast.Name(id=name), args=parts):
+            result = FUNCTIONS[name.removeprefix("np.")][0](*map(value, parts))
+    return np.asarray(result, dtype=float)
 
 
 def _matches(labels: Labels, level: str) -> Numbers:

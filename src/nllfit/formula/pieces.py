@@ -188,6 +188,10 @@ def cross(left: Piece, weights: Array, right: Piece) -> Array:
             return _cell_sums(left.codes, right.codes, left.scaled(right.scaled(weights)), shape)[:-1, :-1]
         case Sparse(is_cubic=True), Sparse(is_cubic=True):
             return _cubic_cross(left, weights, right)
+        case Coded() as factor, Sparse(is_cubic=True) as spline:
+            return _factor_cubic_cross(factor, weights, spline)
+        case Sparse(is_cubic=True), Coded():
+            return cross(right, weights, left).T
     assert not isinstance(left, Dense)
     weighted = _transposed(left.weighted(weights))
     if isinstance(right, Dense):
@@ -210,6 +214,15 @@ def _cubic_cross(left: Sparse, weights: Array, right: Sparse) -> Array:
     spread = csr(left.matrix.data * weights.repeat(4), cells, left.matrix.indptr, rows * intervals)
     sums = _transposed(spread) @ right.matrix.data.reshape(-1, 4)
     return left.transform.T @ sums.reshape(rows, -1) @ right.transform
+
+
+def _factor_cubic_cross(factor: Coded, weights: Array, spline: Sparse) -> Array:
+    """Likewise, by level and interval."""
+    intervals = spline.matrix.shape[1] // 4
+    cells = factor.codes * intervals + (spline.matrix.indices[::4] >> 2)
+    spread = csr(factor.scaled(weights), cells, np.arange(len(cells) + 1), (factor.width + 1) * intervals)
+    sums = _transposed(spread) @ spline.matrix.data.reshape(-1, 4)
+    return sums.reshape(factor.width + 1, -1)[:-1] @ spline.transform
 
 
 def _dense_cross(left: Array, weights: Array, right: Array) -> Array:

@@ -13,6 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -115,8 +116,11 @@ def _as_fields(column: pa.Array, separator: str) -> pa.Array:
     if (runs := matches(text, r"(?s)\s*[-+=@].+")).any():
         runs &= ~matches(text, rf"\s*({LIKE_NUMBER}|-+)\s*") | matches(text, r"\+\d+ \d.*")  # A phone number.
         text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, f'[{separator};\t"\r\n]'), quoted, text)
+    if not (is_special := np.asarray(pc.match_substring_regex(text, f'[{separator};\t"\r\n]'))).any():
+        return text
+    return pc.if_else(
+        is_special, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
+    )
 
 
 def _write_parquet(tables: Iterator[pa.Table], file: Any) -> None:

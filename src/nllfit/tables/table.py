@@ -126,19 +126,11 @@ class _View(Table):
         names = [*whole.names, *(name for name in own if name not in whole.names)]
         index = whole.index if rows is None or whole.index is None else whole.index[rows]
         count = whole.n_rows if rows is None else len(rows)
-        super().__init__(names, lambda position: self._take_column(names[position]), count, index=index)
+        super().__init__(names, lambda position: _taken(whole, rows, own, names[position]), count, index=index)
         self._whole, self._rows, self._own = whole, rows, own
 
-    def _take_column(self, name: str) -> Any:
-        if name in self._own:
-            return self._own[name]
-        column = self._whole.column(name)
-        return self._chosen(
-            sparse.csr_array(column) if sparse.issparse(column) else getattr(column, "iloc", column), column
-        )
-
-    def _chosen(self, indexable: Any, whole: Any = None) -> Any:
-        return (indexable if whole is None else whole) if self._rows is None else indexable[self._rows]
+    def _chosen(self, values: Any) -> Any:
+        return values if self._rows is None else values[self._rows]
 
     def place(self, row: int) -> str:
         return self._whole.place(row if self._rows is None else int(self._rows[row]))
@@ -151,3 +143,10 @@ class _View(Table):
 
     def numbers(self, name: str) -> Numbers:
         return super().numbers(name) if name in self._own else self._chosen(self._whole.numbers(name))
+
+
+def _taken(whole: Table, rows: NDArray[np.intp] | None, own: Mapping[str, Any], name: str) -> Any:
+    if name in own or rows is None:
+        return own[name] if name in own else whole.column(name)
+    column = whole.column(name)
+    return (sparse.csr_array(column) if sparse.issparse(column) else getattr(column, "iloc", column))[rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,20 @@ class Number:
     scale: Array
     gaps: Array
     """The columns that had missing values, counted among all of them."""
+
+    @cached_property
+    def complete(self) -> Array:
+        """The columns that vary and had no missing values."""
+        return np.setdiff1d(self.varies, self.gaps)
+
+    @cached_property
+    def rankings(self) -> list[tuple[Array, Array]]:
+        """For each column, its distinct knots and their ranks, with a standard deviation near 1. Ties share theirs."""
+        found = (np.unique(knots, return_index=True, return_counts=True) for knots in self.knots)
+        return [
+            (knots, 3.4 * ((first + (count - 1) / 2) / (self.knots.shape[1] - 1) - 0.5))
+            for knots, first, count in found
+        ]
 
     def filled(self, values: Array) -> Array:
         """The columns that vary, with the centre in place of what is missing."""
@@ -143,13 +157,13 @@ class Encoder:
         for number, columns in zip(self.numbers, values, strict=True):
             missing, filled = np.isnan(columns), number.filled(columns)
             indicators.append(missing[:, number.gaps])
-            unfamiliar |= missing[:, np.setdiff1d(number.varies, number.gaps)].any(axis=1)
+            unfamiliar |= missing[:, number.complete].any(axis=1)
             low, high = number.knots[:, 0], number.knots[:, -1]
             beyond = np.maximum(low - filled, filled - high) / (high - low)
             distance = np.maximum(distance, beyond.max(axis=1, initial=0))
             scaled.append(number.standardised(filled) if self.plain else _rein_in(number.standardised(filled)))
             if self.ranked_width:
-                ranks += map(_rank, filled.T, number.knots)
+                ranks += (np.interp(x, *ranking) for x, ranking in zip(filled.T, number.rankings, strict=True))
         first_row = 1
         for factor, place in zip(self.categories, places, strict=True):
             if factor.embedded:
@@ -250,9 +264,3 @@ def _rein_in(z: Array) -> Array:
     """Unchanged up to 3 either side of 0, and logarithmic beyond."""
     inner = z.clip(-3, 3)
     return inner + np.sign(z) * np.log1p(np.abs(z - inner))
-
-
-def _rank(values: Array, knots: Array) -> Array:
-    """With a standard deviation near 1. Tied knots share their middle rank."""
-    distinct, first, counts = np.unique(knots, return_index=True, return_counts=True)
-    return np.interp(values, distinct, 3.4 * ((first + (counts - 1) / 2) / (len(knots) - 1) - 0.5))

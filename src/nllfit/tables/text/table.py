@@ -44,10 +44,10 @@ class TextTable(Table):
         """Only `original` needs the `titles`."""
         self._all = [piece.cells(at, levels, readings) for at in range(len(piece.names))]
         self._titles, named = titles, [cells for cells in self._all if cells.name]
-        self._cells = {cells.name: cells for cells in named if isinstance(cells.text, pa.ChunkedArray)}
+        readers = self._cells = {cells.name: cells for cells in named if isinstance(cells.text, pa.ChunkedArray)}
 
         def fetch(at: int) -> Any:
-            return named[at].column() if named[at].name in self._cells else named[at].text
+            return named[at].column() if named[at].name in readers else named[at].text
 
         super().__init__([c.name for c in named], fetch, piece.n_rows, origin=piece.origin, first_row=piece.first_row)
 
