@@ -5,6 +5,7 @@ import io
 import json
 import tracemalloc
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -340,3 +341,10 @@ def test_a_pipe_is_read_whole(table, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table[:500].to_csv().encode())))
     monkeypatch.setattr(streamed, "Store", None)
     assert nf.fit("y ~ x", stream("-")).n_rows == 500
+
+
+def test_a_model_with_no_inputs_predicts_every_row(table, folder, tmp_path):
+    table.to_csv(tmp_path / "t.csv")
+    constant = nf.fit("y ~ 1", stream(folder))
+    for data in (stream(folder), stream(tmp_path / "t.csv"), dd.from_pandas(table, npartitions=3)):
+        assert_allclose(constant.predict(data).mean(), np.full(ROWS, table.y.mean()))

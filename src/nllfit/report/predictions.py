@@ -55,7 +55,8 @@ class Predictions:
                 pairs = source.originals(source.checked(columns), as_text)
                 write_blocks(pairs.map(lambda pair: beside(pair[1], self._columns(pair[0]))), out)
             else:
-                write_table(beside(source.whole().original(as_text), self._columns(source.whole())), out)
+                table = source.whole(source.names)
+                write_table(beside(table.original(as_text), self._columns(table)), out)
 
     def _open(self, data: Any) -> applying.Opened:
         opened = applying.open_data(self.record, data)

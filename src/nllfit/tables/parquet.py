@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pyarrow import parquet
 from nllfit.blocks import Blocks
 from nllfit.blocks.streamed import Reader, block_rows
 from nllfit.errors import InputError
-from nllfit.parallel import thread_count
+from nllfit.parallel import map_threads, thread_count
 from nllfit.tables.columns import from_arrow
 from nllfit.tables.folder import FileSource, Joined, aligned, numbers_rows
 from nllfit.tables.header import column_names, distinct_names
@@ -58,6 +58,8 @@ class _Member:
         return list(dict.fromkeys(self.fields[name].name for name in schema.names if name in self.fields))
 
     def _aligned(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        if not table.num_columns:  # Arrow would forget how many rows there are.
+            return aligned(table, schema, self.keys)
         ours: dict[str, list[str]] = {}
         for name, field in self.fields.items():
             ours.setdefault(field.name, []).append(name)
@@ -81,6 +83,7 @@ class ParquetSource(FileSource):
         super().__init__(path, [_Member(file, keys, wanted) for file, keys in found], wanted)
         self._counts = [sum(member.groups) for member in self.members]
         self._text_cells: dict[tuple[str, ...], int] = {}
+        self._loaded: dict[str, pa.ChunkedArray] = {}
 
     def is_large(self, columns: Sequence[str]) -> bool:
         rows = sum(self._counts)
@@ -91,14 +94,14 @@ class ParquetSource(FileSource):
         doubtful = [name for name in columns if kinds[name] not in "biufmM"]
         return factors_among(doubtful, self.stream(doubtful))
 
-    def whole(self) -> Table:
-        return self._whole
-
-    @cached_property
-    def _whole(self) -> Table:
+    def whole(self, columns: Sequence[str] = ()) -> Table:
         def read(names: Sequence[str]) -> pa.Table:
-            return pa.concat_tables(member.read(self._schema(names)) for member in self.members)
+            if new := [name for name in dict.fromkeys(names) if name not in self._loaded]:
+                parts = map_threads(partial(_Member.read, schema=self._schema(new)), self.members)
+                self._loaded.update(zip(new, pa.concat_tables(parts).columns, strict=True))
+            return pa.table({name: self._loaded[name] for name in names})
 
+        read([name for name in columns if name in self.names])
         origin = Joined(str(self.path), [Origin(member.name) for member in self.members], self._counts)
         return _ArrowTable(self.all_names, read, sum(self._counts), origin, 0)
 

@@ -34,7 +34,7 @@ class DaskSource(Source):
     def is_streamed(self, columns: Sequence[str]) -> bool:
         return True
 
-    def whole(self) -> Table:
+    def whole(self, columns: Sequence[str] = ()) -> Table:
         raise InputError(f"This needs all the rows in memory at once, so it takes no Dask DataFrame. {self.remedy}")
 
     def factors(self, columns: Sequence[str]) -> set[str]:

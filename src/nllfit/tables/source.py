@@ -31,7 +31,8 @@ class Source:
     def is_streamed(self, columns: Sequence[str]) -> bool:
         return False
 
-    def whole(self) -> Table:
+    def whole(self, columns: Sequence[str] = ()) -> Table:
+        """It has every column, but any beyond `columns` may be read only when asked for."""
         raise NotImplementedError
 
     def stream(self, columns: Sequence[str]) -> Blocks[Table]:
@@ -47,17 +48,21 @@ class Source:
         raise NotImplementedError
 
     def tables(self, columns: Sequence[str]) -> Blocks[Table]:
-        return self.stream(self.checked(columns)) if self.is_streamed(columns) else InMemory([self.whole()])
+        return self.stream(self.checked(columns)) if self.is_streamed(columns) else InMemory([self.whole(columns)])
 
     def header(self, columns: Sequence[str]) -> Table:
         """A table that says which of these columns are factors. It need have no rows."""
-        return _Header(self.names, self.factors(self.checked(columns))) if self.is_streamed(columns) else self.whole()
+        return (
+            _Header(self.names, self.factors(self.checked(columns)))
+            if self.is_streamed(columns)
+            else self.whole(columns)
+        )
 
     def held(self, columns: Sequence[str], user: str) -> Table:
         """The whole table, for a `user` that cannot work block by block."""
         if self.is_streamed(columns):
             raise InputError(f"{user} needs all the rows in memory at once, and these are streamed. {self.remedy}")
-        return self.whole()
+        return self.whole(columns)
 
     def sample(self, columns: Sequence[str], share: float) -> Table:
         """About this share of the rows, from all along them."""
@@ -80,7 +85,7 @@ class _Resident(Source):
     def __init__(self, table: Table) -> None:
         self.names, self._table = table.names, table
 
-    def whole(self) -> Table:
+    def whole(self, columns: Sequence[str] = ()) -> Table:
         return self._table
 
 
@@ -119,7 +124,7 @@ def open_source(data: Any, wanted: Collection[str] = (), levels: Callable[[], Le
 
 def open_table(data: Any, wanted: Collection[str] = (), levels: Callable[[], Levels] = dict) -> Table:
     """All the rows as one table, however large a file is."""
-    return open_source(data, wanted, levels).whole()
+    return open_source(data, wanted, levels).whole(list(wanted))
 
 
 def is_dask(data: Any) -> bool:

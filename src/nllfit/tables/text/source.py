@@ -63,7 +63,7 @@ class TextSource(FileSource):
     def is_large(self, columns: Sequence[str]) -> bool:
         return self._size > MOST_BYTES
 
-    def whole(self) -> Table:
+    def whole(self, columns: Sequence[str] = ()) -> Table:
         return self._whole
 
     @cached_property
