@@ -348,3 +348,9 @@ def test_a_model_with_no_inputs_predicts_every_row(table, folder, tmp_path):
     constant = nf.fit("y ~ 1", stream(folder))
     for data in (stream(folder), stream(tmp_path / "t.csv"), dd.from_pandas(table, npartitions=3)):
         assert_allclose(constant.predict(data).mean(), np.full(ROWS, table.y.mean()))
+
+
+@pytest.mark.parametrize("is_streamed", [True, False, None])
+def test_a_misspelled_column_gets_the_nearest_name(is_streamed, folder):
+    with pytest.raises(nf.InputError, match=r"no column 'sight'\. Did you mean 'site'"):
+        nf.fit("y ~ sight", nf.File(folder, stream=is_streamed))

@@ -86,8 +86,8 @@ class ParquetSource(FileSource):
         self._loaded: dict[str, pa.ChunkedArray] = {}
 
     def is_large(self, columns: Sequence[str]) -> bool:
-        rows = sum(self._counts)
-        return rows > MOST_ROWS or (rows > 1000 and rows * self._cells(columns) > MOST_CELLS)
+        rows, present = sum(self._counts), [name for name in columns if name in self.names]
+        return rows > MOST_ROWS or (rows > 1000 and rows * self._cells(present) > MOST_CELLS)
 
     def factors(self, columns: Sequence[str]) -> set[str]:
         kinds = {name: from_arrow(pa.array([], self._type(name))).dtype.kind for name in columns}

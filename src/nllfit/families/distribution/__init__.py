@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
@@ -148,8 +149,7 @@ class Distribution:
 
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
         """Random draws, (n, rows). The same seed gives the same draws."""
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"The number of draws must be a whole number, not {n!r}.")
+        require_whole("The number of draws", n, 0)
         rng, rows = np.random.default_rng(seed), np.tile(np.arange(len(self)), n)
         draws = np.full(len(rows), np.nan)
         with np.errstate(all="ignore"):

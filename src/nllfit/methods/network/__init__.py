@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.methods.base import Fit, Method
 from nllfit.methods.network.head import Head
@@ -37,14 +38,16 @@ class Network(Method):
 
     def __post_init__(self) -> None:
         if self.widths is not None:
-            if not isinstance(self.widths, list | tuple) or not self.widths or not all(map(_is_count, self.widths)):
+            if not isinstance(self.widths, list | tuple) or not self.widths:
                 raise InputError(f"widths lists the units in each hidden layer, as in [64, 64], not {self.widths!r}.")
+            for width in self.widths:
+                require_whole("Each of the widths", width, 1)
             object.__setattr__(self, "widths", [int(width) for width in self.widths])
         if not isinstance(self.activation, str) or self.activation not in ACTIVATIONS:
             raise unknown("activation", self.activation, ACTIVATIONS)
         for name in ("members", "steps"):
-            if (count := getattr(self, name)) is not None and not _is_count(count):
-                raise InputError(f"{name} is a whole number above 0, not {count!r}.")
+            if (count := getattr(self, name)) is not None:
+                require_whole(name, count, 1)
         if not isinstance(self.plain, bool):
             raise InputError(f"plain is True or False, not {self.plain!r}.")
         if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1:
@@ -65,7 +68,3 @@ class Network(Method):
         from nllfit.methods.network.fitting import fit_network  # Prediction alone never imports JAX.
 
         return fit_network(problem, self)
-
-
-def _is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0

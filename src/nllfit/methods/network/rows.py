@@ -12,7 +12,7 @@ from nllfit.methods.network.loss import Targets
 from nllfit.methods.network.pools import Pools
 from nllfit.methods.network.training import STRIDE
 
-_FORGOTTEN = 0.05
+FORGOTTEN = 0.05
 """How often training hides an embedded level, so that a network learns what to say about an unknown one."""
 
 
@@ -36,7 +36,7 @@ def draw_batches(
             rows, queue = queue[:needed].reshape(STRIDE, size), queue[needed:]
             inputs = [part.take(rows) for part in examples.features]
             for part in inputs:
-                part.codes[rng.random(part.codes.shape) < _FORGOTTEN] = 0
+                part.codes[rng.random(part.codes.shape) < FORGOTTEN] = 0
             yield inputs, jax.tree.map(lambda values, rows=rows: values.take(rows, axis=0), examples.laid_out[1])
 
 

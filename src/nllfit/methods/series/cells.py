@@ -8,6 +8,7 @@ import numpy as np
 
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.methods.network.rows import FORGOTTEN
 from nllfit.methods.network.training import STRIDE
 from nllfit.methods.series.covariates import Covariates, Given
 from nllfit.methods.series.memory import Memory
@@ -18,8 +19,6 @@ from nllfit.methods.series.scaling import Scaling
 from nllfit.methods.series.settings import Settings
 
 _LENGTH = 32
-_FORGOTTEN = 0.05
-"""How often training hides a window's embedded levels, so that the network learns what to say about a new one."""
 _HELD = 400, 8000
 """The fewest and the most cells to hold out."""
 
@@ -112,7 +111,7 @@ class Cells:
             places = np.arange(_LENGTH)[:, None] - rng.integers(_LENGTH, size=(STRIDE, 1, size))
             cells = (rng.choice(targets, (STRIDE, 1, size)) + places) % len(is_target)
             window, counted = self.window(cells), is_target[cells]
-            window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > _FORGOTTEN
+            window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > FORGOTTEN
             scaling = self.scaling(predicted := np.where(counted, cells, stand_in))
             y = scaling.scaled(self.panel.y[predicted])
             yield Batch(window, y, counted.astype(float), scaling.offsets(), np.full(STRIDE, caution))

@@ -5,6 +5,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
+from nllfit.checking import require_whole
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution, Floats
@@ -71,8 +72,7 @@ class Draws(Distribution):
         return distance - (self._draws @ (2 * np.arange(count) + 1.0 - count))[rows] / count**2
 
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"The number of draws must be a whole number, not {n!r}.")
+        require_whole("The number of draws", n, 0)
         return self.quantile(np.random.default_rng(seed).random((n, len(self))))
 
     def _against(self, values: ArrayLike) -> tuple[Array, Array]:
