@@ -78,11 +78,16 @@ def counts(seed, rows, width):
 
 
 def cluster():
+    import dask
+
+    # Dask's default makes its workers hand memory back to the system at once, which slows both sides.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+        against_dask_glm(16, 10_000_000 // 16, 20, ", no trimming")
     for rows, columns in ((10_000_000, 20), (4_000_000, 50), (2_000_000, 100)):
         against_dask_glm(16, rows // 16, columns)
 
 
-def against_dask_glm(partitions, rows, columns):
+def against_dask_glm(partitions, rows, columns, remark=""):
     """Each side starts from its own kind of collection, already on the workers. Ours also gives standard errors."""
     import dask
     import dask.dataframe as dd
@@ -90,7 +95,7 @@ def against_dask_glm(partitions, rows, columns):
     from distributed import Client, wait
     from scipy import special
 
-    ours, work = {}, f"Poisson, {partitions * rows:,} × {columns}"
+    ours, work = {}, f"Poisson, {partitions * rows:,} × {columns}{remark}"
     for workers in (1, 2):
         options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
         with Client(n_workers=workers, threads_per_worker=1, memory_limit=None, **options):
@@ -103,7 +108,7 @@ def against_dask_glm(partitions, rows, columns):
             x = table.drop(columns="y").assign(one=1.0).to_dask_array(lengths=True)
             x, y = wait(pair := dask.persist(x, table.y.to_dask_array(lengths=True))) and pair
             constant, peers = y.map_blocks(lambda values: special.gammaln(values + 1)).sum().compute(), []
-            for name, tolerances in (("newton", (3e-2, 1e-2, 1e-3, 1e-4)), ("lbfgs", (1,))):
+            for name, tolerances in (("newton", (1e-1, 1e-2, 1e-3, 1e-4)), ("lbfgs", (1,))):
                 for tolerance in tolerances:  # The loosest that comes as close as ours.
                     fit = partial(getattr(algorithms, name), x, y, family=families.Poisson, tol=tolerance)
                     seconds, _, beta = best_time(fit, 3) if name == "newton" else once(fit)

@@ -48,7 +48,7 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
     del frames  # On a cluster, this frees the columns that the blocks were made from.
 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
-    with np.errstate(all="ignore"), one_blas_thread() if layout.core_size < 1000 else nullcontext():
+    with np.errstate(all="ignore"), one_blas_thread() if layout.core_size < 1600 else nullcontext():
         penalties = make_penalties(family, designs, layout, prior_sd, rows.blocks)
         solution = solve(rows, penalties, [side.intercept for side in sides], problem.seed)
         errors = (
