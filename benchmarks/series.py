@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -26,28 +27,33 @@ def ours(history, seed):
     return lambda: nf.fit_series(history, horizon=HORIZON, seed=seed).forecast(history).quantiles(LEVELS).to_numpy()
 
 
-def deepar(history, epochs):
+def deepar(history, epochs, output, threads):
     """With its defaults, but for the output, and without logs or a progress bar."""
     import lightning
+    import torch
     from gluonts.torch import DeepAREstimator
-    from gluonts.torch.distributions import NegativeBinomialOutput
+    from gluonts.torch.distributions import NegativeBinomialOutput, StudentTOutput
+
+    torch.set_num_threads(threads)
 
     def work():
         lightning.seed_everything(0)
         start = pd.Period(history["date"].min(), "M")
         series = [{"start": start, "target": y.to_numpy(np.float32)} for _, y in history.groupby("id")["y"]]
         options = {"max_epochs": epochs, "logger": False, "enable_progress_bar": False}
-        estimator = DeepAREstimator("M", HORIZON, distr_output=NegativeBinomialOutput(), trainer_kwargs=options)
+        estimator = DeepAREstimator(
+            "M", HORIZON, distr_output=(NegativeBinomialOutput, StudentTOutput)[output](), trainer_kwargs=options
+        )
         forecasts = estimator.train(series, cache_data=True).predict(series)
         return np.vstack([np.column_stack([each.quantile(level) for level in LEVELS]) for each in forecasts])
 
     return work
 
 
-def measure(path, model, option):
+def measure(path, model, *options):
     table = pd.read_csv(path, dtype={"id": str}, parse_dates=["date"]).sort_values(["id", "date"])
     is_future = table["date"] >= np.sort(table["date"].unique())[-HORIZON]
-    work, began = {"ours": ours, "deepar": deepar}[model](table[~is_future], int(option)), time.perf_counter()
+    work, began = {"ours": ours, "deepar": deepar}[model](table[~is_future], *map(int, options)), time.perf_counter()
     quantiles, seconds = work(), time.perf_counter() - began
     y = table.loc[is_future, "y"].to_numpy()
     y, quantiles = y[~np.isnan(y)], quantiles[~np.isnan(y)]
@@ -71,22 +77,31 @@ def main():
     parser.add_argument("--peer", default=sys.executable)
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         measure(*options.measure)
         return
-    from harness import DATA
+    from harness import DATA, THREAD_COUNTS
 
-    print("| Panel | Our loss | By seed | Ours (s) | DeepAR's loss | Its time (s) | Speed-up |")
-    print("| --- | --: | --- | --: | --: | --: | --: |", flush=True)
+    print(
+        "| Panel | Our loss | By seed | Ours (s) | DeepAR, negative binomial | Student's t | Its least time (s) | Speed-up |"
+    )
+    print("| --- | --: | --- | --: | --: | --: | --: | --: |", flush=True)
     for name in options.names:
         path = (DATA / "forecast" / f"{name}.csv.gz").resolve()
         losses, seconds = np.transpose([in_process(sys.executable, path, "ours", s) for s in range(options.seeds)])
         cells = [name, f"{losses.mean():.4f}", ", ".join(f"{loss:.4f}" for loss in losses), f"{seconds.mean():.3g}"]
         if options.epochs:
-            loss, taken = in_process(options.peer, path, "deepar", options.epochs)
-            cells += [f"{loss:.4f}", f"{taken:.3g}", f"{taken / seconds.mean():.1f}x"]
+            peer = partial(in_process, options.peer, path, "deepar", options.epochs)
+            runs = np.array([[peer(output, threads) for threads in THREAD_COUNTS] for output in (0, 1)])
+            print(runs, file=sys.stderr)
+            taken = runs[..., 1].min()
+            cells += [
+                *(f"{loss:.4g}" for loss in runs[..., 0].min(axis=1)),
+                f"{taken:.3g}",
+                f"{taken / seconds.mean():.1f}x",
+            ]
         print("| " + " | ".join(cells) + " |", flush=True)
 
 
