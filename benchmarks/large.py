@@ -78,7 +78,7 @@ def counts(seed, rows, width):
 
 
 def cluster():
-    import dask
+    import dask.distributed
 
     # Dask's default makes its workers hand memory back to the system at once, which slows both sides.
     with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):

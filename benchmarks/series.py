@@ -84,9 +84,7 @@ def main():
         return
     from harness import DATA, THREAD_COUNTS
 
-    print(
-        "| Panel | Our loss | By seed | Ours (s) | DeepAR, negative binomial | Student's t | Its least time (s) | Speed-up |"
-    )
+    print("| Panel | Our loss | By seed | Ours (s) | DeepAR's loss | With t | Its least time (s) | Speed-up |")
     print("| --- | --: | --- | --: | --: | --: | --: | --: |", flush=True)
     for name in options.names:
         path = (DATA / "forecast" / f"{name}.csv.gz").resolve()
