@@ -84,7 +84,7 @@ def restrict(objective: Objective, x: Array, penalties: Penalties, log_strengths
         decrement, reach = -point.gradient @ step, objective.reach(step)
         if penalties.learned:
             # A gain of 0.05 in log evidence is a third of a standard error, which is enough where more is hard to get.
-            enough = max(1e-5, 10 * tolerance.reach, 0.05 * (round_number / _MOST_ROUNDS) ** 3)
+            enough = max(1e-5, min(10 * tolerance.reach, 6e-3), 0.05 * (round_number / _MOST_ROUNDS) ** 3)
             state.settled = max(gain, decrement) < enough or (round_number == _MOST_ROUNDS - 1 and decrement < 1)
         else:
             is_flat = reach > RUNAWAY and decrement < 1e-4

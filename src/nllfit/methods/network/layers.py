@@ -41,7 +41,8 @@ def initial_weights(
     if direct:
         inputs = direct + encoder.extra_width
         if encoder.embedded:
-            weights["linear_levels"] = 0.01 * rng.standard_normal((encoder.embedding_rows, EMBEDDING_WIDTH))
+            rows = 2 ** max(encoder.embedding_rows.bit_length(), 6)  # So that a few more levels compile nothing new.
+            weights["linear_levels"] = 0.01 * rng.standard_normal((rows, EMBEDDING_WIDTH))
         if locations and not encoder.plain:
             weights["linear_slopes"] = np.zeros((direct, locations))
         if ranked := encoder.ranked_width:
