@@ -102,9 +102,8 @@ class Frame:
 def read_frame(table: Table, variables: Iterable[Variable], weights: str | Numbers | None = None) -> Frame:
     """Evaluate the variables. Rows with a missing value or a weight of 0 are left out, and counted."""
     wanted = list(dict.fromkeys(variables))
-    for name in (name for variable in wanted for name in variable.columns):
-        table.column(name)
-    large = table.n_rows > 50_000
+    columns = [table.column(name) for variable in wanted for name in variable.columns]
+    large = table.n_rows > 50_000 and all(column.ndim == 1 for column in columns)  # A matrix shares out its own rows.
     read = map_threads(lambda v: _read(v, table), wanted) if large else [_read(v, table) for v in wanted]
     frame = Frame(table, {variable: values for variable, (values, _) in zip(wanted, read, strict=True)})
     suspects = {variable: rows for variable, (_, rows) in zip(wanted, read, strict=True) if rows is not None}

@@ -1,12 +1,12 @@
 """The steps of an additive fit, from a problem to its record."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from nllfit.blocks import Blocks, InMemory
 from nllfit.families.base import Family
 from nllfit.formula.design import Design, learn_design, side_variables
 from nllfit.formula.expressions import quote
@@ -22,7 +22,7 @@ from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.penalties import PriorSd, make_penalties
 from nllfit.methods.additive.robust import sandwich
 from nllfit.methods.additive.solver import solve
-from nllfit.methods.additive.subsample import needs_subsample
+from nllfit.methods.additive.subsample import needs_subsample, subsample
 from nllfit.methods.additive.sums import Rows
 from nllfit.methods.base import Fit
 from nllfit.methods.common.convexity import convexity_note
@@ -43,14 +43,19 @@ def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: 
     build = partial(_build, problem.outcome, designs, clusters, frames.n_rows)
     has_smooths = any(isinstance(term, Smooth) for design in designs for term in design.terms)
     judged = frames.some(JUDGED_ROWS if frames.n_rows > 2 * JUDGED_ROWS else frames.n_rows) if has_smooths else []
-    rows = _prepare(frames, build, family, designs)
+    wholes = frames.blocks.map(build)
+    rows = _prepare(wholes, frames, family, designs)
+    wholes = wholes if isinstance(wholes, InMemory) else rows.blocks  # Drawing from one block spares a copy.
     layout = rows.layout
     del frames  # On a cluster, this frees the columns that the blocks were made from.
 
     # Idle BLAS threads spin, and would take the cores from the threads that work on blocks.
     with np.errstate(all="ignore"), one_blas_thread() if layout.core_size < 1600 else nullcontext():
         penalties = make_penalties(family, designs, layout, prior_sd, rows.blocks)
-        solution = solve(rows, penalties, [side.intercept for side in sides], problem.seed)
+        is_large = needs_subsample(len(rows), layout)
+        sample = subsample(rows, wholes, penalties.unpenalised, problem.seed) if is_large else rows
+        del wholes  # So that whitened blocks can take their place in memory.
+        solution = solve(rows, sample, penalties, [side.intercept for side in sides], problem.seed)
         errors = (
             sandwich(solution.estimate, problem.total_weight, len(clusters.levels) if clusters else None)
             if robust
@@ -89,8 +94,8 @@ def _build(outcome: Outcome, designs: list[Design], clusters: Factor | None, all
     return Block(outcome.family, matrices, outcome.observe(frame), clusters and clusters.codes(frame), frame.first)
 
 
-def _prepare(frames: Frames, build: Callable[[Frame], Block], family: Family, designs: list[Design]) -> Rows:
-    blocks = frames.blocks.map(build).expand(Block.split).keep()
+def _prepare(wholes: Blocks[Block], frames: Frames, family: Family, designs: list[Design]) -> Rows:
+    blocks = wholes.expand(Block.split).keep()
     glimpse = blocks.first(lambda block: block if len(block) <= 1000 else block[np.arange(1000)])
     layout = Layout.of(family.owners, [design.width for design in designs], glimpse.matrices[0])
     if needs_subsample(frames.n_rows, layout):

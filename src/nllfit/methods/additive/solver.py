@@ -20,7 +20,7 @@ from nllfit.methods.additive.starting import (
     hessian_is_costly,
     settle_in_turn,
 )
-from nllfit.methods.additive.subsample import needs_subsample, subsample, with_missed_rows
+from nllfit.methods.additive.subsample import with_missed_rows
 from nllfit.methods.additive.sums import Rows
 from nllfit.methods.common.estimates import fewest_to_hold, first_order_shift
 from nllfit.methods.common.scales import ROUNDINGS, negligible_gain, starting_units
@@ -70,10 +70,9 @@ class Solution:
         return users
 
 
-def solve(rows: Rows, penalties: Penalties, has_intercept: list[bool], seed: int) -> Solution:
+def solve(rows: Rows, sample: Rows, penalties: Penalties, has_intercept: list[bool], seed: int) -> Solution:
     """Whitened blocks may take the place of those in `rows`."""
     layout = rows.layout
-    sample = subsample(rows, penalties.unpenalised, seed) if needs_subsample(len(rows), layout) else rows
     sample, gram, aliased, whitenings = _condition(rows, sample, penalties, has_intercept)
     aliased[:1] |= not rows.glimpse.family.has_intercept
 

@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nllfit.blocks import lots
+from nllfit.blocks import Blocks, lots
 from nllfit.families.likelihood import BLOCK_ROWS
 from nllfit.families.maths import Array
 from nllfit.methods.additive.blocks import Block, level_counts
@@ -24,8 +24,11 @@ def needs_subsample(n_rows: int, layout: Layout) -> bool:
     return n_rows >= 3 * sample_size(layout)
 
 
-def subsample(rows: Rows, is_free: Array, seed: int) -> Rows:
-    """Rare levels are drawn more often, and so are rare events: claims among policies, or either Bernoulli outcome."""
+def subsample(rows: Rows, blocks: Blocks[Block], is_free: Array, seed: int) -> Rows:
+    """Rare levels are drawn more often, and so are rare events: claims among policies, or either Bernoulli outcome.
+
+    `blocks` holds the same rows, perhaps in fewer pieces.
+    """
     layout, fraction = rows.layout, sample_size(rows.layout) / len(rows)
     factors = [
         (i, j)
@@ -33,7 +36,7 @@ def subsample(rows: Rows, is_free: Array, seed: int) -> Rows:
         for j in matrix.factors()
         if is_free[layout.places[layout.parameters.index(i)]][matrix.columns[j]].any()
     ]
-    parts, counts = rows.blocks.total(
+    parts, counts = blocks.total(
         lambda block: (
             _draw(0.97 * fraction, {}, 0.0, 0.0, seed, block),
             {at: level_counts(block, *at) for at in factors},
@@ -47,7 +50,7 @@ def subsample(rows: Rows, is_free: Array, seed: int) -> Rows:
     needed = {at: np.minimum(_RARE_LEVEL_ROWS / np.maximum(count, 1), 1) * (count > 0) for at, count in counts.items()}
     level_chances = {at: chances for at, chances in needed.items() if (chances > share).any()}
     if event_chance or level_chances:
-        parts = rows.blocks.total(partial(_draw, share, level_chances, event_chance, usual, seed))
+        parts = blocks.total(partial(_draw, share, level_chances, event_chance, usual, seed))
     return Rows.of(Block.joined(parts).split(), layout)
 
 
