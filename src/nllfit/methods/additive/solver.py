@@ -145,8 +145,9 @@ def _objective(rows: Rows, sample: Rows, start: Array, raw: Array, free: Array, 
     rows.walls[:, is_known] = [[-np.inf], [np.inf]]
     rows.is_kinked = has_kink(family, begun[:, :8], seen[:8])
     rows.rounding = sample.rounding = ROUNDINGS[0] if rows.is_kinked else 0.0
-    # Errors come from the Hessian a last step away. On many rows, `misjudged` already keeps that step short in most.
-    reach = 1e-7 if sample is rows else 6e-4 if len(rows) < 400_000 else 2e-3
+    # Errors come from the Hessian a last step away. `misjudged` keeps that step short in most rows, unless it shifts a
+    # spread or shape of which the data say little.
+    reach = 1e-7 if sample is rows else 6e-4 if len(family.parameters) > 1 and len(rows) < 400_000 else 2e-3
     tolerance = Tolerance(negligible_gain(len(rows), rows.glimpse.observed.weights), reach)
     return Objective(rows, sample, starting_units(family, begun, seen), tolerance, free, precision, np.zeros(len(free)))
 
