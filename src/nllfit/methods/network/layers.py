@@ -41,8 +41,9 @@ def initial_weights(
     if direct:
         inputs = direct + encoder.extra_width
         if encoder.embedded:
-            rows = 2 ** max(encoder.embedding_rows.bit_length(), 6)  # So that a few more levels compile nothing new.
-            weights["linear_levels"] = 0.01 * rng.standard_normal((rows, EMBEDDING_WIDTH))
+            rows = encoder.embedding_rows
+            spare = 2 ** max(rows.bit_length(), 6) - rows  # So that a few more levels compile nothing new.
+            weights["linear_levels"] = np.pad(0.01 * rng.standard_normal((rows, EMBEDDING_WIDTH)), ((0, spare), (0, 0)))
         if locations and not encoder.plain:
             weights["linear_slopes"] = np.zeros((direct, locations))
         if ranked := encoder.ranked_width:
