@@ -40,7 +40,8 @@ class Predictions:
         if is_dask(data):
             from dask.dataframe.utils import make_meta
 
-            chosen = data[[name for name in data.columns if str(name) in opened.source.checked(opened.columns)]]
+            needed = set(opened.source.checked(opened.columns))
+            chosen = data[[name for name in data.columns if str(name) in needed]]
             return chosen.map_partitions(self._of_partition, meta=self._of_partition(make_meta(chosen)))
         return applying.stacked(opened.tables(), self._frame)
 

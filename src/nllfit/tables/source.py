@@ -76,8 +76,9 @@ class Source:
         """Refuse to write over the data, or into their folder, where a later read would take the output for more."""
 
     def checked(self, columns: Sequence[str]) -> list[str]:
+        header = _Header(self.names, set())
         for name in columns:
-            Table(self.names, np.zeros, 0).column(name)
+            header.column(name)
         return list(dict.fromkeys(columns))
 
 
