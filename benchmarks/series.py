@@ -22,7 +22,7 @@ HORIZON, LEVELS = 12, np.arange(1, 10) / 10
 
 def ours(history, seed):
     import nllfit as nf
-    import nllfit.methods.series.fitting  # Imports JAX before the clock starts.
+    import nllfit.series.fitting  # Imports JAX before the clock starts.
 
     return lambda: nf.fit_series(history, horizon=HORIZON, seed=seed).forecast(history).quantiles(LEVELS).to_numpy()
 

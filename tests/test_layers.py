@@ -12,7 +12,7 @@ import nllfit
 from nllfit.families import FAMILIES
 
 PACKAGE = Path(nllfit.__file__).parent
-PLUMBING = {"errors", "checking", "parallel", "progress", "spelling", "writing"}
+PLUMBING = {"errors", "plumbing"}
 # What each folder or top-level module may import, beside the plumbing and whatever those may import in their turn.
 MAY_USE = {
     **dict.fromkeys(PLUMBING, ""),
@@ -22,11 +22,14 @@ MAY_USE = {
     "optimize": "",
     "formula": "tables",
     "scores": "families",
-    "methods": "formula optimize scores",
+    "fits": "families formula",
+    "learning": "fits optimize scores",
+    "methods": "learning",
+    "series": "learning",
     "kernels": "methods",
     "inspection": "methods",
-    "report": "methods",
-    "storage": "methods",
+    "report": "methods series",
+    "storage": "methods series",
     "model": "inspection report storage",
     "forecaster": "report storage",
     "fitting": "model",

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import nllfit as nf
-from nllfit import storage
+from nllfit.storage import archive
 
 SAVED = Path(__file__).parent / "saved" / "additive.nllfit"
 
@@ -43,8 +43,8 @@ def test_an_identifier_under_a_dot_is_refused_by_name(tmp_path):
 
 
 def test_a_model_file_past_the_limit_is_not_unpacked(monkeypatch):
-    assert storage.MOST_BYTES == 4 * 2**30
-    monkeypatch.setattr(storage, "MOST_BYTES", 1000)
+    assert archive.MOST_BYTES == 4 * 2**30
+    monkeypatch.setattr(archive, "MOST_BYTES", 1000)
     monkeypatch.setattr(zipfile.ZipFile, "open", None)
     with pytest.raises(nf.InputError, match="unpacks to more than the limit"):
         nf.load(SAVED)

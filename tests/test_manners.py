@@ -13,7 +13,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import nllfit as nf
-from nllfit import progress
+from nllfit.plumbing import progress
 
 
 def test_every_public_name_exists():

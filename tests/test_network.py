@@ -13,12 +13,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import nllfit as nf
-from nllfit import progress
 from nllfit.families.catalogue.normal import Normal
 from nllfit.families.observed import Observed
-from nllfit.methods.network import fitting, training
-from nllfit.methods.network.calibration import Calibration
-from nllfit.methods.network.head import learn_head
+from nllfit.learning import training
+from nllfit.learning.calibration import Calibration
+from nllfit.learning.head import learn_head
+from nllfit.methods.network import fitting
+from nllfit.plumbing import progress
 
 SAVED = Path(__file__).parent / "saved"
 SMALL = nf.Network(widths=[16], members=2, steps=600)

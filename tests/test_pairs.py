@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import nllfit as nf
-from nllfit.parallel import one_blas_thread
+from nllfit.plumbing.parallel import one_blas_thread
 
 ROWS, NEW_ROWS = 800, 200
 

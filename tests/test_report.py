@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import nllfit as nf
-from nllfit.methods.applying import open_data
+from nllfit.fits.applying import open_data
 from nllfit.report import canvas, effects
 from nllfit.report.verdict import Verdict
 

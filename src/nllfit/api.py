@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from nllfit import storage
 from nllfit.errors import FitWarning
 from nllfit.families.base import Family
+from nllfit.fits.record import Method
 from nllfit.forecaster import Forecaster
-from nllfit.methods.base import Method
-from nllfit.methods.series.record import SeriesRecord
 from nllfit.model import Model
 from nllfit.selection.auto import fit_quietly
+from nllfit.series.record import SeriesRecord
 
 
 def fit(

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from nllfit.checking import require_whole
 from nllfit.families import get_family
 from nllfit.families.base import Family
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Method, Record
 from nllfit.formula.parser import parse_formula
 from nllfit.methods import get_method
-from nllfit.methods.base import Method, Record
-from nllfit.methods.problem import Problem
 from nllfit.model import Model
-from nllfit.progress import progress_bar
+from nllfit.plumbing.checking import require_whole
+from nllfit.plumbing.progress import progress_bar
 
 
 def fit_model(

@@ -14,18 +14,18 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from nllfit import storage
-from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
-from nllfit.methods.series.backtest import backtest
-from nllfit.methods.series.calendar import written
-from nllfit.methods.series.draws import Draws, path_quantiles
-from nllfit.methods.series.panel import Panel
-from nllfit.methods.series.paths import draw_paths
-from nllfit.methods.series.reading import Layout, read_history, read_with_future
-from nllfit.methods.series.record import SeriesRecord
-from nllfit.methods.series.settings import Settings
-from nllfit.progress import progress_bar
+from nllfit.plumbing.checking import require_whole
+from nllfit.plumbing.progress import progress_bar
+from nllfit.series.backtest import backtest
+from nllfit.series.calendar import written
+from nllfit.series.draws import Draws, path_quantiles
+from nllfit.series.panel import Panel
+from nllfit.series.paths import draw_paths
+from nllfit.series.reading import Layout, read_history, read_with_future
+from nllfit.series.record import SeriesRecord
+from nllfit.series.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +69,7 @@ def fit_series(
 
 
 def fit_history(panel: Panel, layout: Layout, settings: Settings) -> Forecaster:
-    from nllfit.methods.series.fitting import fit_panel  # Forecasting alone never imports JAX.
+    from nllfit.series.fitting import fit_panel  # Forecasting alone never imports JAX.
 
     with progress_bar("Fitting"):
         return Forecaster(fit_panel(panel, layout, settings))

@@ -15,8 +15,8 @@ from nllfit import storage
 from nllfit.errors import FitWarning
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
-from nllfit.methods import applying
-from nllfit.methods.base import Record, Status
+from nllfit.fits import applying
+from nllfit.fits.record import Record, Status
 from nllfit.report.summary import Text, criteria, summarise
 
 if TYPE_CHECKING:

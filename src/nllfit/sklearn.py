@@ -22,9 +22,9 @@ from nllfit.families import get_family
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.families.support import BINARY
+from nllfit.fits.record import Method
 from nllfit.formula.frames import Tally
 from nllfit.formula.parser import parse_formula
-from nllfit.methods.base import Method
 from nllfit.report.cases import Cases, left_out
 from nllfit.scores.likelihood import nll
 from nllfit.scores.rules import is_plain

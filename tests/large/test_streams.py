@@ -17,7 +17,7 @@ from pyarrow import parquet
 import nllfit as nf
 from nllfit.blocks import streamed
 from nllfit.formula import splines
-from nllfit.methods.network import pools
+from nllfit.learning import pools
 from nllfit.report.predictions import Predictions
 from nllfit.tables import parquet as parquet_files
 from nllfit.tables.source import open_source

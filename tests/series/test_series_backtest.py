@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from panels import LEVELS, pinball, shop, split
 
 import nllfit as nf
-from nllfit.methods.series import backtest
-from nllfit.methods.series.cells import Cells
-from nllfit.methods.series.reading import read_history
-from nllfit.methods.series.settings import Settings
+from nllfit.series import backtest
+from nllfit.series.cells import Cells
+from nllfit.series.reading import read_history
+from nllfit.series.settings import Settings
 
 TABLE = shop()
 OPTIONS = {"horizon": 7, "static": "kind", "known": ["promotion", "price"], "steps": 60}

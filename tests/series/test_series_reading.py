@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 from panels import long_table
 
 import nllfit as nf
-from nllfit.methods.series.reading import read_history, read_with_future
-from nllfit.methods.series.settings import Settings
+from nllfit.series.reading import read_history, read_with_future
+from nllfit.series.settings import Settings
 
 
 def read(table, **options):

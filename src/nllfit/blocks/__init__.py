@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nllfit.parallel import map_shares, map_threads
+from nllfit.plumbing.parallel import map_shares, map_threads
 
 Item = TypeVar("Item")
 Other = TypeVar("Other")

@@ -20,7 +20,7 @@ import numpy as np
 
 from nllfit.blocks import Blocks, Item, Merge, Other, add, after, size_in_bytes
 from nllfit.errors import InputError
-from nllfit.parallel import alone, one_blas_thread
+from nllfit.plumbing.parallel import alone, one_blas_thread
 
 _FAN_IN = 32
 """More results than this are merged on the workers."""

@@ -14,9 +14,9 @@ from functools import partial
 from typing import IO, Any, TypeAlias
 
 from nllfit.blocks import Blocks, Item, Other, after, size_in_bytes
-from nllfit.parallel import map_ahead
-from nllfit.progress import report
-from nllfit.writing import needing_temporary_room
+from nllfit.plumbing.parallel import map_ahead
+from nllfit.plumbing.progress import report
+from nllfit.plumbing.writing import needing_temporary_room
 
 Reader: TypeAlias = Callable[[], Iterable[Any]]
 """Gives some of the blocks, each time that it is called."""

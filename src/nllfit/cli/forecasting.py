@@ -51,9 +51,9 @@ def forecast(
 
     from nllfit.api import load
     from nllfit.forecaster import Forecaster, backtest_history, fit_history, span_of
-    from nllfit.methods.series.draws import ranks
-    from nllfit.methods.series.reading import read_history, read_with_future
-    from nllfit.methods.series.settings import Settings
+    from nllfit.series.draws import ranks
+    from nllfit.series.reading import read_history, read_with_future
+    from nllfit.series.settings import Settings
     from nllfit.tables.output import format_of
 
     check_output(out, data, future, model)

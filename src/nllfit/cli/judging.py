@@ -41,7 +41,7 @@ def score(
     scheduler: Scheduler = None,
 ) -> None:
     """Print how well a saved model predicts some rows, with the standard error of each score."""
-    from nllfit.methods.applying import open_data
+    from nllfit.fits.applying import open_data
     from nllfit.report import display
     from nllfit.report.verdict import Verdict
     from nllfit.storage import load

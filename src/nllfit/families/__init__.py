@@ -17,7 +17,7 @@ from nllfit.families.catalogue.skewed import BoxCoxT, SinhArcsinh
 from nllfit.families.catalogue.tweedie import Tweedie
 from nllfit.families.wrappers.mixture import Mixture
 from nllfit.families.wrappers.zeros import Hurdle, ZeroInflated
-from nllfit.spelling import build
+from nllfit.plumbing.spelling import build
 
 FAMILIES: dict[str, Callable[..., Family]] = {
     family.name: family

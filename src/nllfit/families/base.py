@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,15 +16,18 @@ from nllfit.families.numerics.crps import integrate_crps
 from nllfit.families.numerics.modes import search_mode
 from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import Support
-from nllfit.spelling import write_call
+from nllfit.plumbing.spelling import write_call
 
 Params = dict[str, Array]
 Level = str | int | float | bool
+Role = Literal["location", "spread", "shape", "share"]
+"""What a parameter sets: where y lies, how far it scatters, its skew or tails, or the chance of a separate part."""
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
+    role: Role
     link: Link
     domain: Support
     columns: tuple[str, ...] = ()

@@ -24,7 +24,8 @@ from nllfit.formula.terms import (
     learn_polynomial,
     learn_standardised,
 )
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.schema import stored
 from nllfit.tables.columns import Labels, as_level
 from nllfit.tables.table import Table
 
@@ -34,6 +35,7 @@ Part: TypeAlias = Numeric | Polynomial | Factor
 MOST_COLUMNS = 1_000_000
 
 
+@stored("formula.design", "terms offsets")
 @dataclass(frozen=True)
 class Design:
     terms: tuple[Term, ...]

@@ -12,11 +12,13 @@ from scipy import sparse
 from nllfit.blocks import lots
 from nllfit.errors import InputError
 from nllfit.formula.expressions import column_name, columns_of, evaluate
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.schema import stored
 from nllfit.tables.columns import Labels, Numbers, to_labels
 from nllfit.tables.table import Table
 
 
+@stored("formula.variable", "code kind optional")
 @dataclass(frozen=True)
 class Variable:
     """An expression, and how it is read. A limit may be infinite, and is open where it is empty."""

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from nllfit.errors import InputError, unknown
 from nllfit.formula.expressions import column_name, columns_of, parse, unparse
+from nllfit.plumbing.schema import stored
 
 _ONE_ARGUMENT = ("trials", "mean_of", "event")
 _WITH_LIMITS = ("censored", "truncated")
 
 
+@stored("formula.response", "parts")
 @dataclass(frozen=True)
 class Response:
     parts: dict[str, str] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from nllfit.formula.parser import Atom
 from nllfit.formula.pieces import Array, Coded, Sparse, csr
 from nllfit.formula.splines import Spline, make_spline, place_knots
 from nllfit.formula.terms import Factor
+from nllfit.plumbing.schema import stored
 from nllfit.tables.columns import Level
 
 DEFAULT_SIZES = {1: 20, 2: 8, 3: 5}
@@ -20,6 +21,7 @@ DEFAULT_SIZES = {1: 20, 2: 8, 3: 5}
 MOST_FUNCTIONS = 1000
 
 
+@stored("formula.smooth", "name inputs splines by level means")
 @dataclass(frozen=True)
 class Smooth:
     """The tensor product of one spline for each input, perhaps times a number or for one level of a factor."""
@@ -75,6 +77,7 @@ class Smooth:
         return Sparse(matrix, table, is_cubic=len(self.inputs) == 1 and self.by is None)
 
 
+@stored("formula.random_intercept", "name variable levels")
 @dataclass(frozen=True)
 class RandomIntercept:
     name: str

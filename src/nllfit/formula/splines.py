@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nllfit.formula.pieces import Array
+from nllfit.plumbing.schema import stored
 
 _SAMPLED_VALUES, _KEPT_VALUES = 2**17, 4096
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
+@stored("formula.spline", "knots table roughness period")
 @dataclass(frozen=True)
 class Spline:
     """Functions that are cubic between knots, and straight beyond the outer ones unless they are periodic."""

@@ -13,11 +13,13 @@ from nllfit.formula.expressions import column_name
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.frames import Frames
 from nllfit.formula.pieces import Array, Coded, Dense, Piece, Sparse, row_product
+from nllfit.plumbing.schema import stored
 from nllfit.tables.columns import Labels, Level
 
 MOST_DEGREE = 20
 
 
+@stored("formula.numeric", "name variable matrix_width")
 @dataclass(frozen=True)
 class Numeric:
     """A column as it is, or a matrix."""
@@ -42,6 +44,7 @@ class Numeric:
         return Dense(values[:, None], is_column=column_name(self.variable.code) is not None)
 
 
+@stored("formula.polynomial", "variable labels shifts carries norms constant")
 @dataclass(frozen=True)
 class Polynomial:
     """Columns from the recurrence pₖ₊₁ = ((x - shiftₖ) pₖ - carryₖ pₖ₋₁) / normₖ, with p₀ = 1."""
@@ -64,6 +67,7 @@ class Polynomial:
         return Dense(np.array(self.columns(frame)[1:]).T)
 
 
+@stored("formula.factor", "name variable levels reference")
 @dataclass(frozen=True)
 class Factor:
     name: str
@@ -93,6 +97,7 @@ class Factor:
         return Coded(self.codes(frame, np.insert(np.arange(count - 1), self.reference, count - 1)), count - 1)
 
 
+@stored("formula.product", "parts")
 @dataclass(frozen=True)
 class Product:
     """A linear term: the product of some numbers and factors. The product of none is the intercept."""

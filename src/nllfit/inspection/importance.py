@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nllfit.checking import require_whole
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
+from nllfit.fits.applying import read_labelled
+from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
-from nllfit.methods.applying import read_labelled
-from nllfit.methods.base import Record
+from nllfit.plumbing.checking import require_whole
 from nllfit.scores.likelihood import nll
 from nllfit.scores.means import mean_of_rows
 from nllfit.tables.table import Table

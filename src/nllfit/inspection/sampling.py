@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
+from nllfit.fits.applying import open_inputs
+from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
-from nllfit.methods.applying import open_inputs
-from nllfit.methods.base import Record
 from nllfit.methods.gp.predictor import ProcessPredictor
+from nllfit.plumbing.checking import require_whole
 
 MOST_ROWS = 10_000
 

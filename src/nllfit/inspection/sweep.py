@@ -13,10 +13,10 @@ from nllfit.families.distribution import Distribution
 from nllfit.families.likelihood import BLOCK_ROWS
 from nllfit.families.maths import Array
 from nllfit.families.support import BINARY, REAL, Support
+from nllfit.fits.applying import check_level, read_labelled
+from nllfit.fits.record import Record
 from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.predictor import AdditivePredictor
-from nllfit.methods.applying import check_level, read_labelled
-from nllfit.methods.base import Record
 from nllfit.methods.function.curve import Curve, Jacobian
 from nllfit.methods.function.inputs import Inputs, read_inputs
 from nllfit.methods.function.objective import Block

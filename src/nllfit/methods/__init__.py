@@ -1,12 +1,12 @@
 """The ways to compute a family's parameters from the inputs. Each returns a plain record of its fit."""
 
 from nllfit.errors import InputError
+from nllfit.fits.record import Method
 from nllfit.methods.additive import Additive
-from nllfit.methods.base import Method
 from nllfit.methods.function import Function
 from nllfit.methods.gp import GaussianProcess
 from nllfit.methods.network import Network
-from nllfit.spelling import build
+from nllfit.plumbing.spelling import build
 
 METHODS: dict[str, type[Method]] = {method.name: method for method in (Additive, Network, GaussianProcess, Function)}
 

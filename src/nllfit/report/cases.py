@@ -11,10 +11,10 @@ from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
+from nllfit.fits.applying import Labelled, check_level, read_labelled
+from nllfit.fits.record import Record
 from nllfit.formula.frame import Frame
 from nllfit.formula.frames import Tally
-from nllfit.methods.applying import Labelled, check_level, read_labelled
-from nllfit.methods.base import Record
 from nllfit.scores.likelihood import quantile_residuals
 from nllfit.scores.rules import row_scores
 

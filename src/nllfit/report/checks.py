@@ -9,7 +9,7 @@ from scipy import special
 
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
-from nllfit.methods.base import Record
+from nllfit.fits.record import Record
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, GREY, ORANGE
 from nllfit.report.cases import Cases

@@ -12,7 +12,7 @@ from nllfit.families.base import Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
 from nllfit.families.support import BINARY
-from nllfit.methods import applying
+from nllfit.fits import applying
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, ORANGE
 from nllfit.report.cases import Cases

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nllfit.errors import InputError
-from nllfit.methods import applying
-from nllfit.methods.base import Record
+from nllfit.fits import applying
+from nllfit.fits.record import Record
 from nllfit.report import canvas
 from nllfit.report.grids import Inputs
 from nllfit.tables.table import Table

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from nllfit.families.maths import Array
-from nllfit.methods.applying import check_level
-from nllfit.methods.series.draws import path_quantiles
-from nllfit.methods.series.panel import Panel
-from nllfit.methods.series.settings import Settings
+from nllfit.fits.applying import check_level
 from nllfit.report import canvas
+from nllfit.series.draws import path_quantiles
+from nllfit.series.panel import Panel
+from nllfit.series.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

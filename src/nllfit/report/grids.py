@@ -11,11 +11,11 @@ from scipy import sparse
 
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
+from nllfit.fits.applying import input_columns
+from nllfit.fits.record import Record
 from nllfit.formula.expressions import column_name
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.parser import parse_formula
-from nllfit.methods.applying import input_columns
-from nllfit.methods.base import Record
 from nllfit.report import canvas
 from nllfit.tables.columns import sort_levels
 from nllfit.tables.source import open_table

@@ -1,6 +1,6 @@
 """A model's summary as HTML, for a notebook and for the report."""
 
-from nllfit.methods.base import Record
+from nllfit.fits.record import Record
 from nllfit.report import summary
 from nllfit.report.display import as_html, html_table, html_text
 

@@ -11,15 +11,15 @@ from itertools import islice
 from typing import Any
 
 from nllfit.errors import InputError
-from nllfit.methods.applying import Opened
-from nllfit.methods.base import Record
+from nllfit.fits.applying import Opened
+from nllfit.fits.record import Record
+from nllfit.plumbing.writing import write_atomically
 from nllfit.report import canvas, checks, curves, effects, notebook
 from nllfit.report.cases import Cases
 from nllfit.report.display import as_html, html_text, printable
 from nllfit.report.grids import Inputs
 from nllfit.report.plots import BANDS
 from nllfit.report.verdict import Verdict
-from nllfit.writing import write_atomically
 
 _SIZE, _DOTS_PER_INCH = (4.8, 3.4), 180
 _SAMPLE_ROWS = 200_000

@@ -11,9 +11,9 @@ import pandas as pd
 
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
+from nllfit.fits import applying
+from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
-from nllfit.methods import applying
-from nllfit.methods.base import Record
 from nllfit.report import canvas, checks, curves, effects
 from nllfit.report.canvas import draw_on
 from nllfit.report.cases import Cases

@@ -13,10 +13,10 @@ from nllfit.errors import InputError
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
 from nllfit.families.support import BINARY
+from nllfit.fits import applying
+from nllfit.fits.record import Record
 from nllfit.formula.frame import Variable, read_frame
-from nllfit.methods import applying
-from nllfit.methods.base import Record
-from nllfit.progress import progress_bar
+from nllfit.plumbing.progress import progress_bar
 from nllfit.tables.memory import from_pandas
 from nllfit.tables.output import beside, format_of, write_blocks, write_table
 from nllfit.tables.source import is_dask

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nllfit.families.support import BINARY
-from nllfit.methods.base import Estimates, Record
+from nllfit.fits.record import Estimates, Record
 from nllfit.report.display import aligned, finite, number, paragraph, printable
 
 _MOST_ROWS = 200

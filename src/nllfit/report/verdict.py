@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from nllfit.families.maths import Array
+from nllfit.fits.applying import Opened, check_level, read_labelled
+from nllfit.fits.outcome import Outcome
+from nllfit.fits.record import Record
 from nllfit.formula.frames import Tally
-from nllfit.methods.applying import Opened, check_level, read_labelled
-from nllfit.methods.base import Record
-from nllfit.methods.outcome import Outcome
-from nllfit.progress import progress_bar
+from nllfit.plumbing.progress import progress_bar
 from nllfit.report.cases import Cases, left_out, require_rows
 from nllfit.scores.means import Moments, as_table, pooled
 from nllfit.scores.rules import is_plain

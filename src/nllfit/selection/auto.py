@@ -11,13 +11,13 @@ from nllfit.errors import InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.fits.record import Method
 from nllfit.fitting import fit_model
 from nllfit.formula.frame import infer_variable
 from nllfit.formula.parser import Formula, parse_formula
 from nllfit.methods import get_method
-from nllfit.methods.base import Method
 from nllfit.model import Model
-from nllfit.progress import progress_bar
+from nllfit.plumbing.progress import progress_bar
 from nllfit.report.cases import Cases
 from nllfit.scores.likelihood import nll
 from nllfit.selection.candidates import Candidate, Trial

@@ -10,14 +10,14 @@ import numpy as np
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.fits import applying
+from nllfit.fits.outcome import Outcome
+from nllfit.fits.record import Method, Record
 from nllfit.formula.frame import Variable, read_frame
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import parse_formula
-from nllfit.methods import applying
-from nllfit.methods.base import Method, Record
-from nllfit.methods.outcome import Outcome
 from nllfit.model import Model
-from nllfit.progress import report
+from nllfit.plumbing.progress import report
 from nllfit.report.cases import Cases
 from nllfit.selection.splits import Fold, Rows, Splitter
 from nllfit.tables.source import open_source

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family
+from nllfit.fits.record import Method
 from nllfit.formula.parser import parse_formula
-from nllfit.methods.base import Method
 from nllfit.model import Model
-from nllfit.progress import progress_bar
+from nllfit.plumbing.progress import progress_bar
 from nllfit.scores.means import tabulate
 from nllfit.selection.auto import is_auto, suitable_families
 from nllfit.selection.candidates import Candidate, Trial

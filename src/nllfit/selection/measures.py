@@ -6,10 +6,10 @@ from nllfit.errors import InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
 from nllfit.families.observed import Observed
+from nllfit.fits.outcome import Outcome
 from nllfit.formula.frame import read_frame
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Formula
-from nllfit.methods.outcome import Outcome
 from nllfit.selection.candidates import Trial
 
 

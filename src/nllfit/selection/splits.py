@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nllfit.checking import require_whole
 from nllfit.errors import InputError
+from nllfit.plumbing.checking import require_whole
 from nllfit.tables.source import open_table
 from nllfit.tables.table import Table
 

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from nllfit.errors import FitWarning
 from nllfit.families.base import Family
-from nllfit.methods.applying import check_level
-from nllfit.methods.base import Method
-from nllfit.progress import progress_bar
+from nllfit.fits.applying import check_level
+from nllfit.fits.record import Method
+from nllfit.plumbing.progress import progress_bar
 from nllfit.scores.means import tabulate
 from nllfit.selection.candidates import Candidate, Trial
 

@@ -20,9 +20,9 @@ import pyarrow.compute as pc
 from nllfit.blocks import Blocks
 from nllfit.blocks.streamed import Streamed
 from nllfit.errors import InputError
+from nllfit.plumbing.writing import needing_temporary_room, write_atomically
 from nllfit.tables.header import distinct_names, fold
 from nllfit.tables.text.notation import LIKE_NUMBER, matches
-from nllfit.writing import needing_temporary_room, write_atomically
 
 _BATCH_ROWS = 32_768
 

@@ -13,7 +13,7 @@ from pyarrow import parquet
 from nllfit.blocks import Blocks
 from nllfit.blocks.streamed import Reader, block_rows
 from nllfit.errors import InputError
-from nllfit.parallel import map_threads, thread_count
+from nllfit.plumbing.parallel import map_threads, thread_count
 from nllfit.tables.columns import from_arrow
 from nllfit.tables.folder import FileSource, Joined, aligned, numbers_rows
 from nllfit.tables.header import column_names, distinct_names

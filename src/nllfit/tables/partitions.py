@@ -13,7 +13,7 @@ from nllfit.blocks import Blocks
 from nllfit.blocks.cluster import OnCluster
 from nllfit.blocks.streamed import Store
 from nllfit.errors import InputError
-from nllfit.parallel import thread_count
+from nllfit.plumbing.parallel import thread_count
 from nllfit.tables.memory import from_pandas
 from nllfit.tables.source import Source, factors_among
 from nllfit.tables.table import Origin, Table

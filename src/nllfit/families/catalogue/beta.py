@@ -23,7 +23,7 @@ class Beta(Family):
 
     name = "beta"
     support = PROPORTION
-    parameters = (Parameter("mu", LOGIT, PROPORTION), Parameter("phi", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", LOGIT, PROPORTION), Parameter("phi", "spread", LOG, POSITIVE))
     elsewhere = "`betareg`; SciPy `beta(mu * phi, (1 - mu) * phi)`"
 
     def log_kernel(self, y: Array, mu: Array, phi: Array) -> Array:

@@ -19,7 +19,7 @@ class Bernoulli(Family):
 
     name = "bernoulli"
     support = BINARY
-    parameters: tuple[Parameter, ...] = (Parameter("p", LOGIT, PROBABILITY),)
+    parameters: tuple[Parameter, ...] = (Parameter("p", "location", LOGIT, PROBABILITY),)
     has_classes = True
     elsewhere = "gamlss `BI`; SciPy `bernoulli(p)`"
 
@@ -64,8 +64,8 @@ class RobustBernoulli(Bernoulli):
 
     name = "robust_bernoulli"
     parameters = (
-        Parameter("p", LOGIT, PROBABILITY),
-        Parameter("flip", LOGIT_TO_HALF, Support("from 0 to 0.5", 0, 0.5, closed=True)),
+        Parameter("p", "location", LOGIT, PROBABILITY),
+        Parameter("flip", "share", LOGIT_TO_HALF, Support("from 0 to 0.5", 0, 0.5, closed=True)),
     )
     elsewhere = ""
 
@@ -94,7 +94,7 @@ class Binomial(Family):
 
     name = "binomial"
     support = COUNT
-    parameters = (Parameter("p", LOGIT, PROBABILITY),)
+    parameters = (Parameter("p", "location", LOGIT, PROBABILITY),)
     given = ("trials",)
     elsewhere = "gamlss `BI`; SciPy `binom(trials, p)`"
 

@@ -87,7 +87,7 @@ class Categorical(Classes):
     elsewhere = "`nnet::multinom`; SciPy `multinomial(1, p)`"
 
     def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
-        return (Parameter("p", SOFTMAX, PROBABILITY, tuple(classes[1:]), classes[0]),)
+        return (Parameter("p", "location", SOFTMAX, PROBABILITY, tuple(classes[1:]), classes[0]),)
 
     def log_probabilities(self, p: Array) -> Array:
         return log(p)
@@ -115,7 +115,7 @@ class Ordinal(Classes):
 
     def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
         cuts = tuple(str(number) for number in range(1, len(classes)))
-        return Parameter("mu", LATENT, REAL), Parameter("cut", INCREASING, REAL, cuts)
+        return Parameter("mu", "location", LATENT, REAL), Parameter("cut", "shape", INCREASING, REAL, cuts)
 
     def class_count(self, params: Params) -> int:
         return params["cut"].shape[-1] + 1 if "cut" in params else 0

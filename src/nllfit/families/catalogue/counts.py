@@ -15,7 +15,7 @@ class Poisson(Family):
 
     name = "poisson"
     support = COUNT
-    parameters = (Parameter("mu", LOG, NON_NEGATIVE),)
+    parameters = (Parameter("mu", "location", LOG, NON_NEGATIVE),)
     elsewhere = "gamlss `PO`; SciPy `poisson(mu)`"
 
     def log_kernel(self, y: Array, mu: Array) -> Array:
@@ -54,7 +54,7 @@ class NegativeBinomial(Family):
 
     name = "negative_binomial"
     support = COUNT
-    parameters = (Parameter("mu", LOG, NON_NEGATIVE), Parameter("alpha", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", LOG, NON_NEGATIVE), Parameter("alpha", "spread", LOG, POSITIVE))
     elsewhere = "gamlss `NBI`; SciPy `nbinom(1 / alpha, 1 / (1 + alpha * mu))`"
 
     def log_kernel(self, y: Array, mu: Array, alpha: Array) -> Array:

@@ -30,7 +30,11 @@ class GeneralizedExtremeValue(Family):
 
     name = "gev"
     support = REAL
-    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE), Parameter("xi", IDENTITY, REAL))
+    parameters = (
+        Parameter("mu", "location", IDENTITY, REAL),
+        Parameter("sigma", "spread", LOG, POSITIVE),
+        Parameter("xi", "shape", IDENTITY, REAL),
+    )
     elsewhere = "evd `gev`; SciPy `genextreme(-xi, mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Array:
@@ -75,7 +79,7 @@ class GeneralizedPareto(Family):
 
     name = "generalized_pareto"
     threshold: float
-    parameters = (Parameter("sigma", LOG, POSITIVE), Parameter("xi", IDENTITY, REAL))
+    parameters = (Parameter("sigma", "location", LOG, POSITIVE), Parameter("xi", "shape", IDENTITY, REAL))
     elsewhere = "evd `gpd`; SciPy `genpareto(xi, threshold, sigma)`"
 
     def __init__(self, threshold: float = 0, **links: str) -> None:

@@ -15,7 +15,7 @@ class Gamma(Family):
 
     name = "gamma"
     support = POSITIVE
-    parameters = (Parameter("mu", LOG, POSITIVE), Parameter("sigma", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", LOG, POSITIVE), Parameter("sigma", "spread", LOG, POSITIVE))
     elsewhere = "gamlss `GA`; SciPy `gamma(1 / sigma**2, scale=mu * sigma**2)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:

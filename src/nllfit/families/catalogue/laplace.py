@@ -14,7 +14,7 @@ class Laplace(Family):
 
     name = "laplace"
     support = REAL
-    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", IDENTITY, REAL), Parameter("sigma", "spread", LOG, POSITIVE))
     elsewhere = "VGAM `laplace`; SciPy `laplace(mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:

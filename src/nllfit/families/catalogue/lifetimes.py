@@ -18,7 +18,7 @@ class LogNormal(Family):
 
     name = "lognormal"
     support = POSITIVE
-    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", IDENTITY, REAL), Parameter("sigma", "spread", LOG, POSITIVE))
     elsewhere = "gamlss `LOGNO`; SciPy `lognorm(sigma, scale=exp(mu))`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
@@ -59,7 +59,7 @@ class InverseGaussian(Family):
 
     name = "inverse_gaussian"
     support = POSITIVE
-    parameters = (Parameter("mu", LOG, POSITIVE), Parameter("sigma", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", LOG, POSITIVE), Parameter("sigma", "spread", LOG, POSITIVE))
     elsewhere = "gamlss `IG`; SciPy `invgauss(mu * sigma**2, scale=1 / sigma**2)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
@@ -102,7 +102,7 @@ class Weibull(Family):
 
     name = "weibull"
     support = POSITIVE
-    parameters = (Parameter("scale", LOG, POSITIVE), Parameter("shape", LOG, POSITIVE))
+    parameters = (Parameter("scale", "location", LOG, POSITIVE), Parameter("shape", "spread", LOG, POSITIVE))
     elsewhere = "gamlss `WEI`, `survreg`; SciPy `weibull_min(shape, scale=scale)`"
 
     def log_kernel(self, y: Array, scale: Array, shape: Array) -> Array:

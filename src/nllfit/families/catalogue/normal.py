@@ -15,7 +15,7 @@ class Normal(Family):
 
     name = "normal"
     support = REAL
-    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE))
+    parameters = (Parameter("mu", "location", IDENTITY, REAL), Parameter("sigma", "spread", LOG, POSITIVE))
     elsewhere = "gamlss `NO`; SciPy `norm(mu, sigma)`"
 
     def __init__(self, **links: str) -> None:
@@ -70,7 +70,11 @@ class StudentT(Family):
 
     name = "student_t"
     support = REAL
-    parameters = (Parameter("mu", IDENTITY, REAL), Parameter("sigma", LOG, POSITIVE), Parameter("nu", LOG, POSITIVE))
+    parameters = (
+        Parameter("mu", "location", IDENTITY, REAL),
+        Parameter("sigma", "spread", LOG, POSITIVE),
+        Parameter("nu", "shape", LOG, POSITIVE),
+    )
     elsewhere = "gamlss `TF`; SciPy `t(nu, mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:

@@ -51,10 +51,10 @@ class BoxCoxT(Family):
     name = "bct"
     support = POSITIVE
     parameters = (
-        Parameter("mu", LOG, POSITIVE),
-        Parameter("sigma", LOG, POSITIVE),
-        Parameter("nu", IDENTITY, REAL),
-        Parameter("tau", LOG, POSITIVE),
+        Parameter("mu", "location", LOG, POSITIVE),
+        Parameter("sigma", "spread", LOG, POSITIVE),
+        Parameter("nu", "shape", IDENTITY, REAL),
+        Parameter("tau", "shape", LOG, POSITIVE),
     )
     elsewhere = "gamlss `BCTo`"
 
@@ -130,10 +130,10 @@ class SinhArcsinh(Family):
     name = "sinh_arcsinh"
     support = REAL
     parameters = (
-        Parameter("mu", IDENTITY, REAL),
-        Parameter("sigma", LOG, POSITIVE),
-        Parameter("nu", LATENT, REAL),
-        Parameter("tau", LOG, POSITIVE),
+        Parameter("mu", "location", IDENTITY, REAL),
+        Parameter("sigma", "spread", LOG, POSITIVE),
+        Parameter("nu", "shape", LATENT, REAL),
+        Parameter("tau", "shape", LOG, POSITIVE),
     )
     elsewhere = "gamlss `SHASHo`"
 

@@ -47,9 +47,9 @@ class Tweedie(Family):
     name = "tweedie"
     support = NON_NEGATIVE
     parameters: tuple[Parameter, ...] = (
-        Parameter("mu", LOG, POSITIVE),
-        Parameter("phi", LOG, POSITIVE, leeway=40.0),  # Its units change with the power.
-        Parameter("power", LOGIT_FROM_ONE, LOGIT_FROM_ONE.range, leeway=11.0),
+        Parameter("mu", "location", LOG, POSITIVE),
+        Parameter("phi", "spread", LOG, POSITIVE, leeway=40.0),  # Its units change with the power.
+        Parameter("power", "shape", LOGIT_FROM_ONE, LOGIT_FROM_ONE.range, leeway=11.0),
     )
     elsewhere = "`tweedie::dtweedie`, mgcv `tw`"
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
@@ -19,7 +18,8 @@ from nllfit.families.numerics import natural
 from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import BINARY
 from nllfit.families.wrappers.mean_of import log_jacobian, to_sum
-from nllfit.parallel import map_threads
+from nllfit.plumbing.checking import require_whole
+from nllfit.plumbing.parallel import map_threads
 
 Floats = NDArray[np.float64]
 Part = tuple[Array, Callable[[], tuple[Family, Params]]]

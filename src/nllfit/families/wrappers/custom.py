@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from nllfit.errors import InputError, listed, unknown
-from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.base import Family, Parameter, Params, Role, moments
 from nllfit.families.links import LINKS
 from nllfit.families.maths import Array, is_jax, log, log1mexp, log1p, plain
 from nllfit.families.maths.special import Tails
 from nllfit.families.numerics.survey import Survey
-from nllfit.families.support import COUNT, POSITIVE, PROPORTION, REAL, Support
+from nllfit.families.support import COUNT, NON_NEGATIVE, POSITIVE, PROPORTION, REAL, Support
 
 SUPPORTS = {"real": REAL, "positive": POSITIVE, "proportion": PROPORTION, "count": COUNT}
 _SURVEYED_ROWS = 2048
@@ -260,7 +260,13 @@ def _parameters(links: Any) -> tuple[Parameter, ...]:
             raise InputError(f"A parameter cannot be called {name!r}. Use one word, other than {', '.join(_TAKEN)}.")
         if not isinstance(link, str) or link not in LINKS:
             raise unknown("link", link, LINKS)
-    return tuple(Parameter(name, LINKS[link], LINKS[link].range) for name, link in links.items())
+    names = list(links)
+    # A family of the user's own declares no roles, so its first positive parameter after the location is its spread.
+    spread = next((name for name in names[1:] if LINKS[links[name]].range in (POSITIVE, NON_NEGATIVE)), None)
+    roles: dict[str | None, Role] = {spread: "spread", names[0]: "location"}
+    return tuple(
+        Parameter(name, roles.get(name, "shape"), LINKS[link], LINKS[link].range) for name, link in links.items()
+    )
 
 
 _TAKEN = ("y", "q", "rng", "self", "share", "count", "trials", "variances")

@@ -10,7 +10,7 @@ from nllfit.families.links import SOFTMAX
 from nllfit.families.maths import Array
 from nllfit.families.support import PROBABILITY
 from nllfit.families.wrappers.blend import Blend
-from nllfit.spelling import write_call
+from nllfit.plumbing.spelling import write_call
 
 MOST_COMPONENTS = 20
 
@@ -41,7 +41,7 @@ class Mixture(Blend):
         numbers = tuple(str(number + 1) for number in range(components))
         self.parameters = (
             *(replace(parameter, columns=numbers, leeway=10.0) for parameter in component.parameters),
-            Parameter("weight", SOFTMAX, PROBABILITY, numbers[1:], numbers[0]),
+            Parameter("weight", "share", SOFTMAX, PROBABILITY, numbers[1:], numbers[0]),
         )
 
     def start(self, y: Array, weights: Array, **given: Array) -> Params:

@@ -15,7 +15,7 @@ from nllfit.families.numerics.crps import integrate_crps
 from nllfit.families.numerics.modes import search_mode
 from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import PROBABILITY
-from nllfit.spelling import write_call
+from nllfit.plumbing.spelling import write_call
 
 
 class _Zeros(Family):
@@ -29,7 +29,7 @@ class _Zeros(Family):
             raise InputError(f"{self.name} takes a family of counts or of positive values, not {component}.")
         if any(parameter.name == "pi" for parameter in component.parameters):
             raise InputError(f"{component} already has a parameter pi, so {self.name} cannot add one.")
-        self.parameters = (*component.parameters, Parameter("pi", LOGIT, PROBABILITY))
+        self.parameters = (*component.parameters, Parameter("pi", "share", LOGIT, PROBABILITY))
         self.support, self.given, self.restarts = component.support, component.given, component.restarts
         self._has_own_zeros = component.support.closed
         if not self._has_own_zeros:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from nllfit.errors import InputError, unknown
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit, Method
 from nllfit.methods.additive.predictor import AdditivePredictor
-from nllfit.methods.base import Fit, Method
-from nllfit.methods.problem import Problem
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,6 +17,7 @@ class Additive(Method):
     """Each parameter is a sum of terms, on its link scale. A parameter with no formula is a constant."""
 
     name = "additive"
+    predictor = AdditivePredictor
     works_in_blocks = True
 
     errors: Literal["model", "robust"] = "model"
@@ -54,10 +55,6 @@ class Additive(Method):
             prior_sd = prior_sd.item()
         options = {"errors": self.errors, "cluster": self.cluster, "prior_sd": prior_sd}
         return {name: value for name, value in options.items() if value != getattr(Additive, name)}
-
-    @staticmethod
-    def stored() -> tuple[type, ...]:
-        return (AdditivePredictor,)
 
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.additive.fitting import fit_additive  # Prediction alone never imports JAX.

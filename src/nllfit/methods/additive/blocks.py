@@ -12,7 +12,7 @@ from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.formula.matrix import Matrix
 from nllfit.formula.pieces import Dense, Sparse
-from nllfit.parallel import thread_count
+from nllfit.plumbing.parallel import thread_count
 
 
 @dataclass

@@ -8,6 +8,9 @@ import numpy as np
 
 from nllfit.blocks import Blocks, InMemory
 from nllfit.families.base import Family
+from nllfit.fits.outcome import Outcome
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit
 from nllfit.formula.design import Design, learn_design, side_variables
 from nllfit.formula.expressions import quote
 from nllfit.formula.frame import Frame, Variable
@@ -24,11 +27,8 @@ from nllfit.methods.additive.robust import sandwich
 from nllfit.methods.additive.solver import solve
 from nllfit.methods.additive.subsample import needs_subsample, subsample
 from nllfit.methods.additive.sums import Rows
-from nllfit.methods.base import Fit
 from nllfit.methods.common.convexity import convexity_note
-from nllfit.methods.outcome import Outcome
-from nllfit.methods.problem import Problem
-from nllfit.parallel import one_blas_thread
+from nllfit.plumbing.parallel import one_blas_thread
 
 
 def fit_additive(problem: Problem, robust: bool, cluster: str | None, prior_sd: PriorSd) -> Fit:

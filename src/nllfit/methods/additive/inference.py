@@ -8,6 +8,7 @@ import numpy as np
 
 from nllfit.families.base import Family
 from nllfit.families.maths import LOG_SQRT_2PI, Array
+from nllfit.fits.record import Estimates
 from nllfit.formula.design import Design, Term
 from nllfit.formula.smooths import RandomIntercept
 from nllfit.formula.terms import Product
@@ -18,7 +19,6 @@ from nllfit.methods.additive.predictor import AdditivePredictor
 from nllfit.methods.additive.robust import Sandwich
 from nllfit.methods.additive.small_samples import reweighting_variances, variance_gradients
 from nllfit.methods.additive.solver import Solution
-from nllfit.methods.base import Estimates
 from nllfit.methods.common.estimates import coefficient_columns, degrees_of_freedom
 from nllfit.optimize.curvature import Inverse
 

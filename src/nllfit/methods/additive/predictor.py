@@ -7,17 +7,22 @@ import numpy as np
 
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.fits.predictor import Doubt, NormalPredictor
 from nllfit.formula.design import Design
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix
 from nllfit.formula.smooths import RandomIntercept
 from nllfit.methods.additive.layout import Layout
-from nllfit.methods.predictor import Doubt, NormalPredictor
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.schema import stored
 
 _CHUNK = 32_768
 
 
+@stored(
+    "additive.predictor",
+    "designs parameters estimates centre root diagonal sensitivity degrees group_variances is_conjugate",
+)
 @dataclass(frozen=True)
 class AdditivePredictor(NormalPredictor):
     """Coefficients are in the user's units, and 0 where aliased."""

@@ -13,7 +13,7 @@ from nllfit.formula.pieces import cross, for_products
 from nllfit.methods.additive.blocks import Block
 from nllfit.methods.additive.layout import Layout
 from nllfit.optimize.curvature import Curvature, Inverse
-from nllfit.progress import report
+from nllfit.plumbing.progress import report
 
 Products: TypeAlias = dict[tuple[int, int, int, int], Array]
 """Sums of Xᵀ W X by pair of pieces, under (predictor, piece, predictor, piece)."""

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
-from nllfit.methods.base import Fit, Method
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit, Method
 from nllfit.methods.function.predictor import FunctionPredictor
-from nllfit.methods.function.unknowns import Between, Linked, Positive, Unknowns, read_start
-from nllfit.methods.problem import Problem
+from nllfit.methods.function.unknowns import Between, Linked, Positive, read_start
+from nllfit.plumbing.checking import require_whole
 
 __all__ = ["Between", "Function", "Linked", "Positive"]
 
@@ -24,6 +24,7 @@ class Function(Method):
     """The parameters come from `f(values, columns)`, which is written with jax.numpy and treats each row alone."""
 
     name = "function"
+    predictor = FunctionPredictor
 
     f: Callable[..., Mapping[str, Any]] = None  # type: ignore[assignment]
     """Takes the values and the formula's columns by name, and returns a dict with each of the family's parameters."""
@@ -65,10 +66,6 @@ class Function(Method):
         names = ("optimizer", "restarts", "steps", "learning_rate", "batch_size")
         changed = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(Function, name)}
         return {"f": getattr(self.f, "__name__", type(self.f).__name__), **changed}
-
-    @staticmethod
-    def stored() -> tuple[type, ...]:
-        return FunctionPredictor, Unknowns
 
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.function.fitting import fit_function  # Only now is JAX imported.

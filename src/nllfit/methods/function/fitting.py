@@ -8,9 +8,10 @@ import numpy as np
 from nllfit.errors import ConvergenceError, InputError, listed
 from nllfit.families.likelihood import BLOCK_ROWS, FEW_ROWS, derivatives
 from nllfit.families.maths import Array
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit
 from nllfit.formula.frame import Frame
 from nllfit.formula.terms import Factor
-from nllfit.methods.base import Fit
 from nllfit.methods.common.convexity import convexity_note
 from nllfit.methods.function import Function
 from nllfit.methods.function.curve import AT_LIMIT, OwnCurve
@@ -20,8 +21,7 @@ from nllfit.methods.function.objective import Block, Objective
 from nllfit.methods.function.predictor import PROBED_ROWS, FunctionPredictor, require_legal
 from nllfit.methods.function.solver import make_objectives, solve
 from nllfit.methods.function.unknowns import read_start
-from nllfit.methods.problem import Problem
-from nllfit.parallel import map_threads, one_blas_thread
+from nllfit.plumbing.parallel import map_threads, one_blas_thread
 
 
 def fit_function(problem: Problem, method: Function) -> Fit:

@@ -8,7 +8,7 @@ from scipy import special
 
 from nllfit.errors import listed
 from nllfit.families.maths import LOG_SQRT_2PI, Array
-from nllfit.methods.base import Estimates, Status
+from nllfit.fits.record import Estimates, Status
 from nllfit.methods.common.estimates import coefficient_columns, degrees_of_freedom, first_order_shift
 from nllfit.methods.function import Function
 from nllfit.methods.function.objective import Objective

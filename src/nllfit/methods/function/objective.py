@@ -18,8 +18,8 @@ from nllfit.methods.function.inputs import Inputs
 from nllfit.methods.function.unknowns import Unknowns
 from nllfit.optimize.curvature import Curvature
 from nllfit.optimize.newton import Point
-from nllfit.parallel import map_threads
-from nllfit.progress import report
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.progress import report
 
 Hessian = Literal["exact", "linearised", "positive", "unweighted"]
 """The whole Hessian; that of the curve's tangent; a form of that which never curves down; or only the sum of JᵀJ."""

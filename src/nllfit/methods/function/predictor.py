@@ -12,11 +12,12 @@ import numpy as np
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.fits.predictor import Doubt, NormalPredictor
 from nllfit.formula.frame import Frame, Variable
 from nllfit.methods.function.inputs import Columns, Inputs, Source, read_inputs
 from nllfit.methods.function.unknowns import Unknowns
-from nllfit.methods.predictor import Doubt, NormalPredictor
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.schema import stored
 
 if TYPE_CHECKING:
     from nllfit.methods.function.curve import OwnCurve
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 PROBED_ROWS = 8
 
 
+@stored("function.predictor", "family sources unknowns estimates centre root degrees block_rows probe probed")
 @dataclass
 class FunctionPredictor(NormalPredictor):
     family: Family

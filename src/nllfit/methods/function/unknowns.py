@@ -11,6 +11,7 @@ from scipy import special
 
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
+from nllfit.plumbing.schema import stored
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Linked:
     raw: Array
 
 
+@stored("function.unknowns", "shapes lower upper free prior_mean prior_precision")
 @dataclass(frozen=True)
 class Unknowns:
     """Arrays here have one entry for each number. `values` are in the user's units, and `x` is unbounded."""

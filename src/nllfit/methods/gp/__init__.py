@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nllfit.checking import require_whole
-from nllfit.methods.base import Fit, Method
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit, Method
 from nllfit.methods.gp.fitting import fit_processes
-from nllfit.methods.gp.inputs import Inputs
 from nllfit.methods.gp.kernels import Kernel, get_kernel
-from nllfit.methods.gp.predictor import Process, ProcessPredictor
-from nllfit.methods.problem import Problem
+from nllfit.methods.gp.predictor import ProcessPredictor
+from nllfit.plumbing.checking import require_whole
 
 MOST_INDUCING = 5000
 
@@ -21,6 +20,7 @@ class GaussianProcess(Method):
     """Each parameter with inputs is a Gaussian process, on its link scale. One with no formula is a constant."""
 
     name = "gp"
+    predictor = ProcessPredictor
 
     kernel: str | Kernel = "matern52"
     """Such as "rbf" or "linear + periodic(hour, period=24)", or the same from `nllfit.kernels`."""
@@ -35,10 +35,6 @@ class GaussianProcess(Method):
     def options(self) -> dict[str, Any]:
         options = {"kernel": repr(get_kernel(self.kernel)), "inducing": self.inducing and int(self.inducing)}
         return {name: value for name, value in options.items() if value != getattr(GaussianProcess, name)}
-
-    @staticmethod
-    def stored() -> tuple[type, ...]:
-        return ProcessPredictor, Process, Inputs
 
     def fit(self, problem: Problem) -> Fit:
         with np.errstate(all="ignore"):

@@ -11,8 +11,8 @@ from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
 from nllfit.methods.gp.predictor import Process, ProcessPredictor, strips
 from nllfit.methods.gp.search import Data, Solution
-from nllfit.parallel import map_threads
-from nllfit.progress import report
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.progress import report
 
 MOST_ROWS = 3000
 

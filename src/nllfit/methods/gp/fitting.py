@@ -9,17 +9,17 @@ import numpy as np
 from nllfit.errors import InputError, listed, unknown
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Estimates, Fit
 from nllfit.formula.design import side_variables
 from nllfit.formula.parser import Side
-from nllfit.methods.base import Estimates, Fit
 from nllfit.methods.gp import exact
 from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.inputs import learn_inputs
 from nllfit.methods.gp.kernels import Kernel
 from nllfit.methods.gp.predictor import ProcessPredictor
 from nllfit.methods.gp.search import Data, Solution
-from nllfit.methods.problem import Problem
-from nllfit.parallel import one_blas_thread
+from nllfit.plumbing.parallel import one_blas_thread
 from nllfit.scores.likelihood import nll
 
 

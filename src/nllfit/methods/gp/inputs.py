@@ -11,10 +11,12 @@ from nllfit.formula.frame import Frame
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import STANDS_ALONE, Side
 from nllfit.formula.terms import Factor, Product
+from nllfit.plumbing.schema import stored
 
 _MOST_NUMBERS = 100_000_000
 
 
+@stored("gp.inputs", "design intercept names centres spreads")
 @dataclass(frozen=True)
 class Inputs:
     """A factor has a column for every level, scaled so that any two levels are a distance of 1 apart."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.maths import Array
-from nllfit.spelling import build, write_call
+from nllfit.plumbing.spelling import build, write_call
 
 Evaluated: TypeAlias = tuple[Array, Callable[[Array], Array]]
 """Covariances, and the function from weights to the gradient of their weighted sum in the log hyperparameters."""

@@ -27,7 +27,7 @@ from nllfit.methods.gp.search import LEEWAY, Data
 from nllfit.optimize.bfgs import Space, descend
 from nllfit.optimize.curvature import Curvature, Inverse
 from nllfit.optimize.newton import Tolerance, minimize
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
 
 _NEWTON = Tolerance(1e-9, reach=1e-4)
 

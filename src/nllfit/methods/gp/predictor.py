@@ -10,6 +10,7 @@ from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.averaging import MOST_SHAPE_DOUBT, average
 from nllfit.families.maths import Array
+from nllfit.fits.predictor import Doubt, NormalPredictor
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.pieces import Dense
@@ -17,12 +18,13 @@ from nllfit.methods.additive.layout import Layout
 from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
 from nllfit.methods.gp.inputs import Inputs
 from nllfit.methods.gp.kernels import get_kernel
-from nllfit.methods.predictor import Doubt, NormalPredictor
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.schema import stored
 
 CHUNK = 1024
 
 
+@stored("gp.process", "inputs kernel logs points noise")
 @dataclass(frozen=True)
 class Process:
     """One parameter's function: an intercept, features times coefficients, and a remainder that no row has seen.
@@ -80,6 +82,7 @@ class Process:
         ), remainder
 
 
+@stored("gp.predictor", "processes parameters coefficients root")
 @dataclass(frozen=True)
 class ProcessPredictor(NormalPredictor):
     always_averages = True

@@ -5,14 +5,12 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
-from nllfit.checking import require_whole
 from nllfit.errors import InputError, unknown
-from nllfit.methods.base import Fit, Method
-from nllfit.methods.network.head import Head
-from nllfit.methods.network.inputs import Category, Encoder, Number
-from nllfit.methods.network.layers import ACTIVATIONS
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit, Method
+from nllfit.learning.layers import ACTIVATIONS
 from nllfit.methods.network.predictor import NetworkPredictor
-from nllfit.methods.problem import Problem
+from nllfit.plumbing.checking import require_whole
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +21,7 @@ class Network(Method):
     """
 
     name = "network"
+    predictor = NetworkPredictor
     works_in_blocks = True
 
     widths: Sequence[int] | None = None
@@ -59,10 +58,6 @@ class Network(Method):
     def options(self) -> dict[str, Any]:
         chosen = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
         return {name: value.item() if hasattr(value, "item") else value for name, value in chosen.items()}
-
-    @staticmethod
-    def stored() -> tuple[type, ...]:
-        return NetworkPredictor, Encoder, Number, Category, Head
 
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.network.fitting import fit_network  # Prediction alone never imports JAX.

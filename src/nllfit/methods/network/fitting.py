@@ -14,21 +14,21 @@ from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import CHUNK, chunks
 from nllfit.families.maths import Array
+from nllfit.fits.problem import Problem
+from nllfit.fits.record import Fit
 from nllfit.formula.design import atom_variables
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.parser import Side
-from nllfit.methods.base import Fit
-from nllfit.methods.network.calibration import Calibration
-from nllfit.methods.network.head import learn_head, row_logliks
-from nllfit.methods.network.inputs import learn_encoder
-from nllfit.methods.network.layers import Weights, initial_weights
-from nllfit.methods.network.loss import TableLoss
-from nllfit.methods.network.pools import Examples, Pools
+from nllfit.learning.calibration import Calibration
+from nllfit.learning.head import learn_head, row_logliks
+from nllfit.learning.inputs import learn_encoder
+from nllfit.learning.layers import Weights, initial_weights
+from nllfit.learning.loss import TableLoss
+from nllfit.learning.pools import Examples, Pools
+from nllfit.learning.rows import draw_batches, draw_folds
+from nllfit.learning.training import Schedule, train
 from nllfit.methods.network.predictor import NetworkPredictor, sum_offsets
-from nllfit.methods.network.rows import draw_batches, draw_folds
-from nllfit.methods.network.training import Schedule, train
-from nllfit.methods.problem import Problem
-from nllfit.parallel import one_blas_thread
+from nllfit.plumbing.parallel import one_blas_thread
 
 if TYPE_CHECKING:
     from nllfit.methods.network import Network

@@ -10,16 +10,18 @@ from nllfit.families.distribution import chunks
 from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.families.maths import Array
 from nllfit.families.numerics import natural
+from nllfit.fits.predictor import Doubt, Predictor, Quantity
 from nllfit.formula.frame import Frame, Variable
-from nllfit.methods.network.head import Head
-from nllfit.methods.network.inputs import Encoder, Features
-from nllfit.methods.network.layers import Weights, forward
-from nllfit.methods.predictor import Doubt, Predictor, Quantity
-from nllfit.parallel import map_threads
+from nllfit.learning.head import Head
+from nllfit.learning.inputs import Encoder, Features
+from nllfit.learning.layers import Weights, forward
+from nllfit.plumbing.parallel import map_threads
+from nllfit.plumbing.schema import stored
 
 _CHUNK = 1024
 
 
+@stored("network.predictor", "encoders members activation order offsets head shift")
 @dataclass(frozen=True)
 class NetworkPredictor(Predictor):
     """Parameters with the same inputs share a network. A member has one network for each set of inputs."""

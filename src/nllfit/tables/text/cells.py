@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nllfit.errors import InputError
-from nllfit.parallel import map_threads
+from nllfit.plumbing.parallel import map_threads
 from nllfit.tables.columns import Labels, Level, as_level, to_numbers
 from nllfit.tables.header import tidy
 from nllfit.tables.options import File

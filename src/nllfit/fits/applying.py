@@ -1,0 +1,168 @@
+"""Applying a fit's record to rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nllfit.blocks import Blocks
+from nllfit.errors import InputError, unknown
+from nllfit.families.base import Family, Level, Params
+from nllfit.families.distribution import Distribution
+from nllfit.families.maths import Array
+from nllfit.families.observed import Observed
+from nllfit.fits.outcome import Outcome
+from nllfit.fits.predictor import Doubt, Quantity
+from nllfit.fits.record import Record
+from nllfit.formula.frame import Frame, Variable, read_frame
+from nllfit.tables.source import Source, open_source
+from nllfit.tables.table import Table
+
+_IN_MEMORY = "Other than to predict, score or report, a model"
+_ENDS = pd.Index(["lower", "upper"])
+
+
+class Labelled(NamedTuple):
+    """The rows that have both inputs and a response."""
+
+    family: Family
+    frame: Frame
+    observed: Observed
+
+
+def input_columns(record: Record) -> list[str]:
+    """The columns that prediction needs."""
+    trials = [Variable(code) for role, code in record.response.parts.items() if role == "trials"]
+    return list(dict.fromkeys(name for v in (*record.fit.predictor.variables, *trials) for name in v.columns))
+
+
+class Opened(NamedTuple):
+    """Data that a model is to read."""
+
+    source: Source
+    columns: list[str]
+    weights: Any
+
+    def tables(self) -> Blocks[Table]:
+        return self.source.tables(self.columns)
+
+
+def open_data(record: Record, data: Any, labelled: bool = False, weights: Any = None) -> Opened:
+    """In a file, the model's columns mark the header, and its levels are read as text.
+
+    The weights are those given, or else the column that the fit used, if the data have it.
+    """
+    columns, of_response = input_columns(record), record.response.columns
+    named = [name for name in (weights, record.weights) if isinstance(name, str)]
+    source = open_source(data, [*columns, *of_response, *named], lambda: _known_levels(record))
+    if not labelled:
+        counts = Variable(record.response.parts.get("mean_of", "1")).columns
+        return Opened(source, [*columns, *(name for name in counts if name in source.names)], None)
+    weights = record.weights if weights is None and record.weights in source.names else weights
+    columns = list(dict.fromkeys([*columns, *of_response, *([weights] if isinstance(weights, str) else [])]))
+    source.check_weights(weights, columns)
+    return Opened(source, columns, weights)
+
+
+def open_inputs(record: Record, data: Any) -> Table:
+    """The data as one table."""
+    source, columns, _ = open_data(record, data)
+    return source.held(columns, _IN_MEMORY)
+
+
+def _known_levels(record: Record) -> dict[str, Sequence[Level]]:
+    def within(node: Any) -> Iterator[tuple[str, Sequence[Level]]]:
+        if hasattr(node, "levels") and hasattr(node, "variable"):
+            yield str(node.variable), node.levels
+        elif is_dataclass(node):
+            yield from within([getattr(node, field.name) for field in fields(node)])
+        elif isinstance(node, dict | list | tuple):
+            for part in node.values() if isinstance(node, dict) else node:
+                yield from within(part)
+
+    has_named_classes = record.family.has_classes and record.family.levels != (0, 1)
+    return dict(within(record.fit.predictor)) | (
+        {record.response.name: record.family.levels} if has_named_classes else {}
+    )
+
+
+def read_labelled(record: Record, data: Any, weights: Any = None) -> Labelled:
+    source, columns, weights = open_data(record, data, True, weights)
+    table = source.held(columns, _IN_MEMORY)
+    outcome = Outcome.of(record.response, record.family, table)
+    frame = read_frame(table, [*outcome.roles.values(), *record.fit.predictor.variables], weights)
+    return Labelled(outcome.family, frame, outcome.observe(frame))
+
+
+def predict(record: Record, data: Any, uncertainty: bool = False) -> Distribution:
+    parts = list(open_data(record, data).tables().each(partial(_locate, record, uncertainty)))
+    family, located, given = parts[0]
+    if len(parts) > 1:
+        located = Doubt.joined([located for _, located, _ in parts])
+        given = {name: np.concatenate([given[name] for _, _, given in parts]) for name in given}
+    return record.fit.predictor.distribution(family, located, given)
+
+
+def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params]:
+    family, frame, given = _read_inputs(record, table)
+    return family, record.fit.predictor.locate(family, frame, uncertainty), given
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise InputError(f"The level is a probability such as 0.9, not {level!r}.")
+
+
+def interval_table(record: Record, data: Any, level: float, of: str | float) -> pd.DataFrame:
+    check_level(level)
+
+    def of_block(table: Table) -> pd.DataFrame:
+        return pd.DataFrame(np.column_stack(interval(record, table, level, of)), table.index, _ENDS.view())
+
+    return stacked(open_data(record, data).tables(), of_block)
+
+
+def stacked(tables: Blocks[Table], function: Callable[[Table], pd.DataFrame]) -> pd.DataFrame:
+    """A result for every row, under the data's own index if they have one."""
+    parts, has_index = zip(*tables.each(lambda table: (function(table), table.index is not None)), strict=True)
+    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=not has_index[0])
+
+
+def interval(record: Record, table: Table, level: float, of: str | float) -> tuple[Array, Array]:
+    check_level(level)
+    family, frame, given = _read_inputs(record, table)
+    if of != "y":
+        with np.errstate(all="ignore"):
+            return record.fit.predictor.bounds(family, frame, _quantity(of, family, given), level)
+    if not family.ordered:
+        raise InputError(f"Classes with no order have no interval. Try of={family.labels[0]!r}.")
+    averaged = record.fit.predictor.predict(family, frame, given, uncertainty=True)
+    lower, upper = averaged.quantiles([(1 - level) / 2, (1 + level) / 2]).T
+    return lower, upper
+
+
+def _read_inputs(record: Record, table: Table) -> tuple[Family, Frame, Params]:
+    outcome = Outcome.for_prediction(record.response, record.family, table)
+    frame = read_frame(table, [*record.fit.predictor.variables, *outcome.roles.values()])
+    given = {name: frame.spread_out(np.array(values)) for name, values in outcome.given(frame).items()}
+    return outcome.family, frame, given
+
+
+def _quantity(name: str | float, family: Family, given: Params) -> Quantity:
+    places = {label: (p, j) for p in family.parameters for j, label in enumerate(p.value_labels)}
+    if name == "mean":
+        return lambda params: Distribution(family, params | given).mean()
+    if name == "median" or isinstance(name, float):
+        if family.support.discrete:
+            raise InputError(
+                f"The quantiles of a {family.name} move in steps, so they have no interval. Try of='mean'."
+            )
+        check_level(level := 0.5 if isinstance(name, str) else name)
+        return lambda params: Distribution(family, params | given).quantile(level)
+    if name not in places:
+        raise unknown("quantity", name, ["y", "mean", "median", *places])
+    parameter, j = places[name]
+    return lambda params: params[parameter.name][:, j] if parameter.columns else params[parameter.name]

@@ -1,0 +1,89 @@
+"""What a method is given, and the record that it returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from nllfit.families.base import Family
+from nllfit.families.maths import Array
+from nllfit.fits.predictor import Predictor
+from nllfit.fits.problem import Problem
+from nllfit.formula.response import Response
+from nllfit.plumbing.schema import stored
+from nllfit.plumbing.spelling import write_call
+
+Status: TypeAlias = Literal["converged", "boundary", "stopped", "evaluated"]
+
+
+@stored("estimates", "parameters terms columns")
+@dataclass(frozen=True)
+class Estimates:
+    """A table of numbers with a row for each (parameter, term)."""
+
+    parameters: list[str]
+    terms: list[str]
+    columns: dict[str, Array]
+
+
+@stored("fit", "predictor status loglik edf log_evidence tables values history notes test_df")
+@dataclass(frozen=True)
+class Fit:
+    """What a method found."""
+
+    predictor: Predictor
+    status: Status
+    loglik: float
+    edf: float
+    log_evidence: float | None = None
+    tables: dict[str, Estimates] = field(default_factory=dict)
+    """The summary prints each under its name."""
+    values: dict[str, Array] = field(default_factory=dict)
+    history: list[float] = field(default_factory=list)
+    """The loss at each iteration."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the summary, on how the fit was made."""
+    test_df: float | None = None
+    """The degrees of freedom for a likelihood-ratio test, where a penalty makes them differ from `edf`."""
+
+
+@stored("model", "formula response family method weights n_rows total_weight fingerprint warnings fit")
+@dataclass(frozen=True)
+class Record:
+    """Everything that a model knows, and that its file holds."""
+
+    formula: str
+    response: Response
+    family: Family
+    method: str
+    weights: str | None
+    """The column of weights, if they came from one."""
+    n_rows: int
+    total_weight: float
+    fingerprint: list[float]
+    """Sums over the response, by which to tell whether other rows are the ones that were fitted."""
+    warnings: list[str]
+    fit: Fit
+
+
+class Method:
+    """A way to compute a family's parameters from the inputs."""
+
+    name: ClassVar[str]
+    predictor: ClassVar[type[Predictor]]
+    """What its fit holds. Naming it here imports it, so that a saved model opens without importing JAX."""
+    works_in_blocks: ClassVar[bool] = False
+    """Whether it can fit streamed files and Dask frames. Any other method is refused them before they are read."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Columns that the method's own options name, and that `.` therefore leaves out."""
+        return []
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that make this method again, without those left at their defaults."""
+        return {}
+
+    def fit(self, problem: Problem) -> Fit:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return write_call(self.name, **self.options())

@@ -1,0 +1,1 @@
+"""What learners share: encoding inputs, starts and bounds, hold-outs, calibration and training."""

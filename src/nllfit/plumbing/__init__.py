@@ -1,0 +1,1 @@
+"""What any program needs: threads, progress, safe writing, checks of arguments, and spellings."""
