@@ -34,8 +34,10 @@ class Parameter:
     """Labels of its raw values where it is a vector, which then lies along the last axis."""
     reference: str | None = None
     """The label of a first value that has no raw value of its own, as under a softmax."""
-    leeway: float = 23.0
+    barrier_distance: float = 23.0
     """How far the log of a positive spread or shape may move from its start before it counts as 0 or infinite."""
+    fitted_range: tuple[float, float] | None = None
+    """For a shape, the values between which a fit keeps it, where beyond them the likelihood has no maximum."""
 
     @property
     def labels(self) -> list[str]:
@@ -164,8 +166,8 @@ class Family:
         """The family averaged over doubt in its raw values, which have these variances, if that has a closed form."""
         return None
 
-    def least_leeway(self, y: Array, weights: Array) -> float | None:
-        """A tighter leeway to fit this sample with, if a spread that collapses is a fault and not a finding."""
+    def barrier_distance(self, y: Array, weights: Array) -> float | None:
+        """A nearer barrier to fit this sample with, if a spread that collapses is a fault and not a finding."""
         return None
 
     def relabelling(self, raw: Array) -> Array:

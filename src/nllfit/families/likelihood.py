@@ -71,11 +71,13 @@ def pack(family: Family, observed: Observed) -> list[Term]:
     ]
 
 
-def walls_around(family: Family, start: Array, leeway: float | None = None) -> Array:
+def walls_around(family: Family, start: Array, barrier_distance: float | None = None) -> Array:
     """Limits, (2, k), on the log of each positive spread and shape, either side of these raw values."""
     walls = np.outer([-np.inf, np.inf], np.ones(len(start)))
     for parameter, at in _walled(family):
-        walls[:, at] = wall_scale(parameter, start[at]) + np.array([[-1], [1]]) * (leeway or parameter.leeway)
+        walls[:, at] = wall_scale(parameter, start[at]) + np.array([[-1], [1]]) * (
+            barrier_distance or parameter.barrier_distance
+        )
     return walls
 
 

@@ -13,6 +13,10 @@ from nllfit.families.maths import Array, exp, log, log1mexp, where
 from nllfit.families.maths.special import Tails, expm1_ratio, log1p_ratio, log_gamma_bend
 from nllfit.families.support import POSITIVE, REAL, Support
 
+# Below -1 the likelihood is infinite at the largest value (Smith, Biometrika 1985), and a very heavy tail does the same
+# at the least.
+_XI = Parameter("xi", "shape", IDENTITY, REAL, fitted_range=(-1.0, 4.0))
+
 
 def _reduced(z: Array, xi: Array) -> tuple[Array, Array]:
     """log(1 + xi z) / xi, which is z at xi = 0, and whether z is inside the support."""
@@ -33,7 +37,7 @@ class GeneralizedExtremeValue(Family):
     parameters = (
         Parameter("mu", "location", IDENTITY, REAL),
         Parameter("sigma", "spread", LOG, POSITIVE),
-        Parameter("xi", "shape", IDENTITY, REAL),
+        _XI,
     )
     elsewhere = "evd `gev`; SciPy `genextreme(-xi, mu, sigma)`"
 
@@ -79,7 +83,7 @@ class GeneralizedPareto(Family):
 
     name = "generalized_pareto"
     threshold: float
-    parameters = (Parameter("sigma", "location", LOG, POSITIVE), Parameter("xi", "shape", IDENTITY, REAL))
+    parameters = (Parameter("sigma", "location", LOG, POSITIVE), _XI)
     elsewhere = "evd `gpd`; SciPy `genpareto(xi, threshold, sigma)`"
 
     def __init__(self, threshold: float = 0, **links: str) -> None:

@@ -132,8 +132,9 @@ class SinhArcsinh(Family):
     parameters = (
         Parameter("mu", "location", IDENTITY, REAL),
         Parameter("sigma", "spread", LOG, POSITIVE),
-        Parameter("nu", "shape", LATENT, REAL),
-        Parameter("tau", "shape", LOG, POSITIVE),
+        # Past these ranges the shape all but stops changing, while mu and sigma run away to make up for it.
+        Parameter("nu", "shape", LATENT, REAL, fitted_range=(-4.0, 4.0)),
+        Parameter("tau", "shape", LOG, POSITIVE, fitted_range=(0.01, 12.0)),
     )
     elsewhere = "gamlss `SHASHo`"
 

@@ -48,8 +48,8 @@ class Tweedie(Family):
     support = NON_NEGATIVE
     parameters: tuple[Parameter, ...] = (
         Parameter("mu", "location", LOG, POSITIVE),
-        Parameter("phi", "spread", LOG, POSITIVE, leeway=40.0),  # Its units change with the power.
-        Parameter("power", "shape", LOGIT_FROM_ONE, LOGIT_FROM_ONE.range, leeway=11.0),
+        Parameter("phi", "spread", LOG, POSITIVE, barrier_distance=40.0),  # Its units change with the power.
+        Parameter("power", "shape", LOGIT_FROM_ONE, LOGIT_FROM_ONE.range, barrier_distance=11.0),
     )
     elsewhere = "`tweedie::dtweedie`, mgcv `tw`"
 

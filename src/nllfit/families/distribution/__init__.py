@@ -37,6 +37,11 @@ class Distribution:
 
     _width = 1
     """How many distributions each row mixes."""
+    joint: Callable[[np.random.Generator, int], Iterator[Distribution]] | None = None
+    """Where rows share uncertain estimates or group effects: the rows' distributions under so many draws of those.
+
+    It gives them a few draws at a time, with all the rows of one draw before those of the next.
+    """
 
     def __init__(self, family: Family, params: Params) -> None:
         self.family, self._params = family, params
@@ -150,7 +155,10 @@ class Distribution:
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
         """Random draws, (n, rows). The same seed gives the same draws."""
         require_whole("The number of draws", n, 0)
-        rng, rows = np.random.default_rng(seed), np.tile(np.arange(len(self)), n)
+        rng = np.random.default_rng(seed)
+        if self.joint and n and len(self):
+            return np.concatenate([part.sample(1, rng).reshape(-1, len(self)) for part in self.joint(rng, n)])
+        rows = np.tile(np.arange(len(self)), n)
         draws = np.full(len(rows), np.nan)
         with np.errstate(all="ignore"):
             for at, get in self._parts(rows, np.flatnonzero(self._known[rows])):

@@ -40,7 +40,7 @@ class Mixture(Blend):
         self.name, self.components = "mixture", components
         numbers = tuple(str(number + 1) for number in range(components))
         self.parameters = (
-            *(replace(parameter, columns=numbers, leeway=10.0) for parameter in component.parameters),
+            *(replace(parameter, columns=numbers, barrier_distance=10.0) for parameter in component.parameters),
             Parameter("weight", "share", SOFTMAX, PROBABILITY, numbers[1:], numbers[0]),
         )
 
@@ -55,7 +55,7 @@ class Mixture(Blend):
         stacked[first] = np.array([start[first] for start in starts])
         return stacked | {"weight": np.full(self.components, 1 / self.components)}
 
-    def least_leeway(self, y: Array, weights: Array) -> float | None:
+    def barrier_distance(self, y: Array, weights: Array) -> float | None:
         """No component gets narrower than half the step in which y is recorded, or a twentieth of the whole."""
         if self.support.discrete or len(steps := np.diff(np.unique(y))) == 0:
             return None

@@ -69,8 +69,8 @@ class _Zeros(Family):
         zeros = np.clip(np.average(y == 0, weights=weights), 0.01, 0.99)
         return self._start_above_zero(y, weights, **given) | {"pi": zeros}
 
-    def least_leeway(self, y: Array, weights: Array) -> float | None:
-        return self.component.least_leeway(y[y > 0], weights[y > 0])
+    def barrier_distance(self, y: Array, weights: Array) -> float | None:
+        return self.component.barrier_distance(y[y > 0], weights[y > 0])
 
     def relabelling(self, raw: Array) -> Array:
         return linalg.block_diag(self.component.relabelling(raw[:-1]), 1)

@@ -50,8 +50,8 @@ def best_of_restarts(objective: Objective, start: Array, root: Array, seed: int)
         return min(points, key=lambda point: point[:2])
 
     collapsed, _, best = search()
-    if collapsed and (leeway := family.least_leeway(seen.y, seen.weights)):
-        sample.walls = objective.rows.walls = walls_around(family, constant_raw(sample), leeway)
+    if collapsed and (barrier_distance := family.barrier_distance(seen.y, seen.weights)):
+        sample.walls = objective.rows.walls = walls_around(family, constant_raw(sample), barrier_distance)
         on_sample.latest.clear()
         _, _, best = search()
     averages = sample.blocks.total(lambda block: layout.raw(block.matrices, best) @ block.observed.weights)

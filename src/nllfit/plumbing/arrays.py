@@ -1,0 +1,11 @@
+"""The kinds of NumPy array that the numerics pass around."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.intp]
+Bools: TypeAlias = NDArray[np.bool_]
+RowIndex: TypeAlias = slice | Ints
