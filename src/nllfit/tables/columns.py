@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nllfit.errors import InputError, listed
+from nllfit.tables.dates import read_dates
 
 Level: TypeAlias = str | int | float | bool
 Numbers: TypeAlias = Any
@@ -22,7 +23,7 @@ Numbers: TypeAlias = Any
 
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 _CODE = re.compile(r"\s*[+-]?\d+\s*")
-_EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # In nanoseconds, 9999-12-31 would overflow.
+_EPOCH = pd.Timestamp(0).as_unit("s")  # In nanoseconds, 9999-12-31 would overflow.
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,7 @@ def to_numbers(column: Any) -> NDArray[np.float64] | None:
     """The column as floats if its dtype is numeric. Dates count days from 1970, and durations count days."""
     kind = column.dtype.kind
     if kind in "mM":
-        series = pd.Series(column)
-        elapsed = pd.to_datetime(series, utc=True) - _EPOCH if kind == "M" else series
+        elapsed = read_dates(column) - _EPOCH if kind == "M" else pd.Series(column)
         return (elapsed / np.timedelta64(1, "D")).to_numpy(dtype=float, na_value=np.nan)
     if kind not in "biuf":
         return None
@@ -137,5 +137,6 @@ def from_series(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.ArrowDtype):
         return from_arrow(column.array.__arrow_array__())
     if column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime"):
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None)
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        return read_dates(distinct).take(codes).set_axis(column.index)
     return column

@@ -22,7 +22,8 @@ from nllfit.blocks.streamed import Streamed
 from nllfit.errors import InputError
 from nllfit.plumbing.writing import needing_temporary_room, write_atomically
 from nllfit.tables.header import distinct_names, fold
-from nllfit.tables.text.notation import LIKE_NUMBER, matches
+from nllfit.tables.text.notation import LIKE_NUMBER
+from nllfit.tables.words import matches
 
 _BATCH_ROWS = 32_768
 

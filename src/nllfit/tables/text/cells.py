@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from nllfit.errors import InputError
 from nllfit.plumbing.parallel import map_threads
+from nllfit.tables import dates
 from nllfit.tables.columns import Labels, Level, as_level, to_numbers
 from nllfit.tables.header import tidy
 from nllfit.tables.options import File
 from nllfit.tables.text import notation
-from nllfit.tables.text.notation import Mask, Words, matches
+from nllfit.tables.words import Mask, Words, matches
 
 _MISSING = r"|#N/A|N/A|n/a|NaN|nan|NULL|null|<NA>|\\N"
 _MISSING_VALUE = r"(?i)|#?n/a|n\.a\.|na|nan|nat|none|null|<na>|\\n|#nv|[-–—.?]|--"
@@ -224,7 +225,7 @@ class Cells:
         if self.settled:
             return self.settled.kind
         for kind, pattern in (
-            ("dates", notation.LIKE_DATE),
+            ("dates", dates.LIKE_DATE),
             ("numbers", notation.LIKE_NUMBER),
             ("truths", notation.TRUE_OR_FALSE),
         ):
@@ -242,7 +243,7 @@ class Cells:
     def _day_first(self) -> bool | None:
         if self.file.day_first is not None:
             return self.file.day_first
-        return self.settled.day_first if self.settled else notation.is_day_first(self._present, self._quote)
+        return self.settled.day_first if self.settled else dates.is_day_first(self._present, self._quote)
 
     @cached_property
     def _present(self) -> Words:
@@ -253,7 +254,7 @@ class Cells:
         """What each word stands for, if anything."""
         words = self._present
         if self._kind == "dates":
-            return notation.read_dates(words, self._day_first, self._quote)
+            return dates.read_dates(words, self._day_first, self._quote)
         if self._kind in ("truths", "answers"):
             is_truth = matches(words, "|".join([notation.TRUE_OR_FALSE, *notation.ANSWERS]))
             return pd.Series(np.where(is_truth, matches(words, notation.TRUE), np.nan))

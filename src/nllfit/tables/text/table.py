@@ -14,7 +14,7 @@ from nllfit.tables.options import File
 from nllfit.tables.source import Levels
 from nllfit.tables.table import Origin, Table
 from nllfit.tables.text.cells import Cells, Reading
-from nllfit.tables.text.notation import matches
+from nllfit.tables.words import matches
 
 _TYPES = [pa.null(), pa.int64(), pa.float64(), pa.string()]
 """Each holds what those before it do."""
