@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,30 @@ from nllfit.families.links import LINKS, Link
 from nllfit.families.maths import Array, Linked
 from nllfit.families.maths.special import Tails
 from nllfit.families.numerics.crps import integrate_crps
+from nllfit.families.numerics.information import integrate_information
 from nllfit.families.numerics.modes import search_mode
 from nllfit.families.numerics.quantiles import search_quantile
 from nllfit.families.support import Support
+from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.spelling import write_call
 
 Params = dict[str, Array]
 Level = str | int | float | bool
 Role = Literal["location", "spread", "shape", "share"]
 """What a parameter sets: where y lies, how far it scatters, its skew or tails, or the chance of a separate part."""
+Nesting = Literal["inside", "edge"]
+"""Whether a simpler family is a wider one at legal values of its parameters, or as one reaches an end of its range."""
+
+
+class Convexity(NamedTuple):
+    """What is known to make an optimum of the NLL the global one."""
+
+    kind: Literal["outright", "rescaled", "in turn"]
+    """It is convex in the linear predictor; or in (location / scale, 1 / scale), even if censored, as for any
+    log-concave density; or in the location's linear predictor, whose optimum is free of the spread, and then in that.
+    """
+    links: tuple[str, ...]
+    """The links of the location under which that holds."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,8 @@ class Family:
     levels: tuple[Level, ...] = ()
     """The classes, where y counts them off from 0."""
     has_classes = False
+    is_binary = False
+    """Whether y is 0 or 1, whatever the two classes are called."""
     ordered = True
     has_intercept = True
     """False where other parameters take the place of the location's intercept."""
@@ -87,6 +104,18 @@ class Family:
     """Whether y is the first raw value plus normal noise whose log sd is the second, so a normal prior is conjugate."""
     restarts = 0
     """How many further starts to try, where the likelihood has several optima."""
+    has_local_optima = False
+    """Whether optima other than the best are a real risk, as with mixtures and with heavy or skewed tails."""
+    convexity: Convexity | None = None
+    special_cases: tuple[type[Family], ...] = ()
+    """The families that this one is at legal values of its last parameters. Theirs stand for its first ones."""
+    limiting_cases: tuple[type[Family], ...] = ()
+    """Those that it becomes as one of them reaches an end of its range."""
+    is_own = False
+    """Whether it is, or wraps, a family of the user's own, which no spelling can make again."""
+    adds_zeros = False
+    """Whether one of its parameters is there only to set the chance of 0."""
+    _links: Mapping[str, str] = {}
     elsewhere = ""
     """The same distribution in R and SciPy."""
 
@@ -157,6 +186,50 @@ class Family:
         """One draw for each row."""
         rows = len(params[self.parameters[0].name])
         return self.quantile(rng.uniform(2**-53, 1, rows), **params)
+
+    def known_information(self, *args: Any, **params: Any) -> Params:
+        """The expected information in those parameters, on their natural scales, for which it has a closed form."""
+        return {}
+
+    def information(self, raw: Floats, given: Params | None = None, *, rough: bool = False) -> Floats:
+        """The expected (Fisher) information of one observation in each linear predictor. Both have shape (rows, k).
+
+        What has no closed form is integrated, at the cost of some hundred densities a row. If it may be `rough`, rows
+        with nearly the same linear predictors share one integral, which is then right to about a quarter.
+        """
+        information, given, unknown_columns = np.empty(raw.shape), given or {}, []
+        with np.errstate(all="ignore"):
+            known = self.known_information(**self.linked(raw), **given)
+            for parameter, at in self.layout():
+                if parameter.name in known:
+                    information[:, at.start] = known[parameter.name] * parameter.link.slope(raw[:, at.start]) ** 2
+                else:
+                    unknown_columns += range(at.start, at.stop)
+            if unknown_columns:
+                information[:, unknown_columns] = integrate_information(self, raw, given, unknown_columns, rough)
+        return information
+
+    def nesting(self, inner: Family) -> Nesting | None:
+        """Where another family lies within this one, if it does."""
+        if inner == self:
+            return "inside"
+        have_same_links = all(a.link == b.link for a, b in zip(self.parameters, inner.parameters, strict=False))
+        if self.levels != inner.levels or ((self._links or inner._links) and not have_same_links):
+            return None
+        if type(inner) is type(self) and not self.is_own:
+            is_fixed_further = len(inner.parameters) < len(self.parameters)
+            return "inside" if is_fixed_further or inner.options() == self.options() else None
+        if type(inner) in self.limiting_cases:
+            return "edge"
+        return "inside" if type(inner) in self.special_cases else None
+
+    def contains(self, inner: Family) -> bool:
+        """Whether another family is this one, a special case of it or a limit of it."""
+        return self.nesting(inner) is not None
+
+    def has_on_its_edge(self, inner: Family) -> bool:
+        """Whether this family becomes another only as a parameter reaches an end of its range."""
+        return self.nesting(inner) == "edge"
 
     def total_of(self, count: Array, *args: Any, **params: Any) -> Params:
         """The parameters of the sum of `count` independent observations, where that stays in the family."""

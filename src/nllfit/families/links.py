@@ -11,6 +11,8 @@ from nllfit.families.maths import Array
 from nllfit.families.support import NON_NEGATIVE, POSITIVE, PROBABILITY, REAL, Support
 
 Map = Callable[[Array], Array]
+_RELATIVE_STEP = 1e-5
+"""A central difference is most precise at about the cube root of rounding."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Link:
     """Whether a step of 1 in the raw value means the same whatever the units of y."""
     condition: tuple[str, Map] | None = None
     """For a link on a whole vector, what its values must do, in words and as a test."""
+    exact_slope: Map | None = None
+
+    def slope(self, raw: Array) -> Array:
+        """The derivative of the parameter in its linear predictor, for a link that acts on each value alone."""
+        if self.exact_slope:
+            return self.exact_slope(raw)
+        step = _RELATIVE_STEP * (1.0 if self.unitless else np.abs(raw) + (raw == 0))
+        return (self.inverse(raw + step) - self.inverse(raw - step)) / (2 * step)
 
     def log(self, raw: Array) -> Array:
         return self.exact_log(raw) if self.exact_log else m.log(self.inverse(raw))
@@ -62,14 +72,32 @@ def _log_softmax(raw: Array) -> Array:
     return logits - m.logsumexp(logits)[..., None]
 
 
-IDENTITY = Link("identity", _same, _same, REAL)
-LOG = Link("log", m.log, m.exp, POSITIVE, _same, m.log1mexp, unitless=True)
-SOFTPLUS = Link("softplus", lambda x: x + m.log(-m.expm1(-x)), m.softplus, POSITIVE, _log_softplus)
+IDENTITY = Link("identity", _same, _same, REAL, exact_slope=np.ones_like)
+LOG = Link("log", m.log, m.exp, POSITIVE, _same, m.log1mexp, unitless=True, exact_slope=np.exp)
+SOFTPLUS = Link("softplus", lambda x: x + m.log(-m.expm1(-x)), m.softplus, POSITIVE, _log_softplus, exact_slope=m.expit)
 ABS = Link("abs", _same, m.absolute, NON_NEGATIVE)
 SQRT = Link("sqrt", m.sqrt, lambda raw: raw**2, NON_NEGATIVE)
 INVERSE = Link("inverse", lambda x: 1 / x, lambda raw: 1 / raw, REAL)
-LOGIT = Link("logit", m.logit, m.expit, PROBABILITY, lambda raw: -m.softplus(-raw), lambda raw: -m.softplus(raw), True)
-PROBIT = Link("probit", m.ndtri, m.ndtr, PROBABILITY, m.log_ndtr, lambda raw: m.log_ndtr(-raw), True)
+LOGIT = Link(
+    "logit",
+    m.logit,
+    m.expit,
+    PROBABILITY,
+    lambda raw: -m.softplus(-raw),
+    lambda raw: -m.softplus(raw),
+    unitless=True,
+    exact_slope=lambda raw: m.expit(raw) * m.expit(-raw),
+)
+PROBIT = Link(
+    "probit",
+    m.ndtri,
+    m.ndtr,
+    PROBABILITY,
+    m.log_ndtr,
+    lambda raw: m.log_ndtr(-raw),
+    unitless=True,
+    exact_slope=lambda raw: m.exp(-(raw**2) / 2 - m.LOG_SQRT_2PI),
+)
 CLOGLOG = Link(
     "cloglog",
     lambda p: m.log(-m.log1p(-p)),
@@ -78,6 +106,7 @@ CLOGLOG = Link(
     _log_cloglog,
     _log1m_cloglog,
     unitless=True,
+    exact_slope=lambda raw: m.exp(raw + _log1m_cloglog(raw)),
 )
 SOFTMAX = Link(
     "softmax",

@@ -25,6 +25,24 @@ class Support:
         inside = (x >= self.lower) & (x < self.upper if self.open_above else x <= self.upper) & (np.abs(x) < np.inf)
         return inside & (x == np.floor(x)) if self.discrete else inside
 
+    @property
+    def point_masses(self) -> tuple[float, ...]:
+        """The ends at which a continuous response has a probability of its own."""
+        if self.discrete or not self.closed:
+            return ()
+        return (self.lower,) if self.open_above or self.upper == np.inf else (self.lower, self.upper)
+
+    def has_mass_at(self, y: Array) -> Array:
+        """Whether a response with this value has a probability, and not a density."""
+        return self.discrete | np.isin(y, self.point_masses)
+
+    @property
+    def stretched_range(self) -> tuple[float, float]:
+        """The values of `to_real` beyond which floats overflow, or cannot be told from an end."""
+        if self.lower == -np.inf:
+            return -np.inf, np.inf
+        return -700.0, 700.0 if self.upper == np.inf else 36.0
+
     def covers(self, other: "Support") -> bool:
         return self.lower <= other.lower and other.upper <= self.upper
 

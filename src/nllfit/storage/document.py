@@ -1,6 +1,5 @@
 """A record as a document: a tree of plain values, arrays and tagged nodes, which names no class."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ def to_document(value: Any) -> Any:
             return tuple(to_document(item) for item in value)
         case dict():
             return {key: to_document(item) for key, item in value.items()}
-        case Family() if re.match(r"(\w+\()*custom\(", repr(value)):
+        case Family() if value.is_own:
             return Node("own_family", [repr(value), _probe(value)])
         case Family():
             return Node("family", repr(value))

@@ -6,9 +6,17 @@ from scipy import special
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.catalogue.binomial import Binomial
 from nllfit.families.links import LOG, LOGIT
-from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1m, where
+from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1m, plain, where
 from nllfit.families.maths.loops import count_down, looping
-from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_beta_kernel, log_rising, stirling_error
+from nllfit.families.maths.special import (
+    Tails,
+    beta_tails,
+    from_one_tail,
+    log_beta_kernel,
+    log_rising,
+    stirling_error,
+    trigamma_excess,
+)
 from nllfit.families.support import COUNT, POSITIVE, PROPORTION
 
 _BINOMIAL = Binomial()
@@ -43,6 +51,12 @@ class Beta(Family):
         mean, spread = moments(y, weights)
         return {"mu": mean, "phi": max(mean * (1 - mean) / spread**2 - 1, 0.5)}
 
+    def known_information(self, mu: Array, phi: Array) -> Params:
+        a, b = _shapes(mu, phi)
+        of_a, of_b = trigamma_excess(a), trigamma_excess(b)
+        in_phi = (a**2 * of_a + b**2 * of_b) / phi**2 - trigamma_excess(plain(phi))
+        return {"mu": phi**2 * (of_a + 1 / a + of_b + 1 / b), "phi": in_phi}
+
     def mean(self, mu: Array, phi: Array) -> Array:
         return mu
 
@@ -73,6 +87,7 @@ class BetaBinomial(Family):
     support = COUNT
     parameters = Beta.parameters
     given = ("trials",)
+    limiting_cases = (Binomial,)
     elsewhere = "gamlss `BB`, with sigma = 1 / phi; SciPy `betabinom(trials, mu * phi, (1 - mu) * phi)`"
 
     def log_kernel(self, y: Array, mu: Array, phi: Array, trials: Array) -> Array:

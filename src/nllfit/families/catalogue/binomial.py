@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from nllfit.errors import InputError, listed
-from nllfit.families.base import Family, Level, Parameter, Params
+from nllfit.families.base import Convexity, Family, Level, Parameter, Params
 from nllfit.families.links import LOGIT, LOGIT_TO_HALF
-from nllfit.families.maths import Array, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
+from nllfit.families.maths import Array, exp, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
 from nllfit.families.maths.special import Tails, beta_tails
 from nllfit.families.numerics.scatter import count_crps
 from nllfit.families.support import BINARY, COUNT, PROBABILITY, Support
@@ -21,6 +21,8 @@ class Bernoulli(Family):
     support = BINARY
     parameters: tuple[Parameter, ...] = (Parameter("p", "location", LOGIT, PROBABILITY),)
     has_classes = True
+    is_binary = True
+    convexity: Convexity | None = Convexity("outright", links=("logit", "probit", "cloglog"))
     elsewhere = "gamlss `BI`; SciPy `bernoulli(p)`"
 
     def __init__(self, levels: Sequence[Level] = (0, 1), **links: str) -> None:
@@ -49,6 +51,9 @@ class Bernoulli(Family):
     def start(self, y: Array, weights: Array) -> Params:
         return {"p": (weights @ y + weights.mean() / 2) / (weights.sum() + weights.mean())}
 
+    def known_information(self, p: Array) -> Params:
+        return {"p": exp(-log(p) - log1m(p))}
+
     def mean(self, p: Array) -> Array:
         return p
 
@@ -67,6 +72,9 @@ class RobustBernoulli(Bernoulli):
         Parameter("p", "location", LOGIT, PROBABILITY),
         Parameter("flip", "share", LOGIT_TO_HALF, Support("from 0 to 0.5", 0, 0.5, closed=True)),
     )
+    has_local_optima = True
+    convexity = None
+    limiting_cases = (Bernoulli,)
     elsewhere = ""
 
     def log_kernel(self, y: Array, p: Array, flip: Array) -> Array:  # type: ignore[override]
@@ -78,6 +86,10 @@ class RobustBernoulli(Bernoulli):
     def start(self, y: Array, weights: Array) -> Params:
         p = super().start(y, weights)["p"]
         return {"p": p, "flip": min(p, 1 - p) / 10}
+
+    def known_information(self, p: Array, flip: Array) -> Params:  # type: ignore[override]
+        variance = self.variance(p, flip)
+        return {"p": (1 - 2 * flip) ** 2 / variance, "flip": (1 - 2 * p) ** 2 / variance}
 
     def mean(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
         return flip + (1 - 2 * flip) * p
@@ -96,6 +108,7 @@ class Binomial(Family):
     support = COUNT
     parameters = (Parameter("p", "location", LOGIT, PROBABILITY),)
     given = ("trials",)
+    convexity = Bernoulli.convexity
     elsewhere = "gamlss `BI`; SciPy `binom(trials, p)`"
 
     def log_kernel(self, y: Array, p: Array, trials: Array) -> Array:
@@ -113,6 +126,9 @@ class Binomial(Family):
 
     def start(self, y: Array, weights: Array, trials: Array) -> Params:
         return {"p": (weights @ y + weights.mean() / 2) / (weights @ trials + weights.mean())}
+
+    def known_information(self, p: Array, trials: Array) -> Params:
+        return {"p": trials * exp(-log(p) - log1m(p))}
 
     def mean(self, p: Array, trials: Array) -> Array:
         return trials * p

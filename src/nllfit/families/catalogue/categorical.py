@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from nllfit.errors import InputError, listed, unknown
-from nllfit.families.base import Family, Level, Parameter, Params
+from nllfit.families.base import Convexity, Family, Level, Nesting, Parameter, Params
 from nllfit.families.links import CLOGLOG, INCREASING, LATENT, LOGIT, PROBIT, SOFTMAX
 from nllfit.families.maths import Array, concatenate, log, log1mexp, logsumexp, plain, where
 from nllfit.families.maths.special import Tails
 from nllfit.families.support import PROBABILITY, REAL, Support
+from nllfit.plumbing.arrays import Floats
 
 MOST_CLASSES = 200
 
@@ -84,6 +85,7 @@ class Categorical(Classes):
 
     name = "categorical"
     ordered = False
+    convexity = Convexity("outright", links=("softmax",))
     elsewhere = "`nnet::multinom`; SciPy `multinomial(1, p)`"
 
     def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
@@ -94,6 +96,10 @@ class Categorical(Classes):
 
     def start(self, y: Array, weights: Array) -> Params:
         return {"p": self.shares(y, weights)}
+
+    def information(self, raw: Floats, given: Params | None = None, *, rough: bool = False) -> Floats:
+        logs = SOFTMAX.log(raw)[:, 1:]
+        return np.exp(logs) * -np.expm1(logs)
 
 
 class Ordinal(Classes):
@@ -116,6 +122,9 @@ class Ordinal(Classes):
     def declare(self, classes: list[str]) -> tuple[Parameter, ...]:
         cuts = tuple(str(number) for number in range(1, len(classes)))
         return Parameter("mu", "location", LATENT, REAL), Parameter("cut", "shape", INCREASING, REAL, cuts)
+
+    def nesting(self, inner: Family) -> Nesting | None:
+        return "inside" if inner == self else None  # Its link is a curve, and not that of a parameter.
 
     def class_count(self, params: Params) -> int:
         return params["cut"].shape[-1] + 1 if "cut" in params else 0

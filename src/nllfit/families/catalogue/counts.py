@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.base import Convexity, Family, Parameter, Params, moments
 from nllfit.families.links import LOG
 from nllfit.families.maths import Array, gammaln, log, log1p, times
 from nllfit.families.maths.special import Tails, beta_tails, gamma_tails, log_rising
@@ -16,6 +16,7 @@ class Poisson(Family):
     name = "poisson"
     support = COUNT
     parameters = (Parameter("mu", "location", LOG, NON_NEGATIVE),)
+    convexity = Convexity("outright", links=("log", "identity"))
     elsewhere = "gamlss `PO`; SciPy `poisson(mu)`"
 
     def log_kernel(self, y: Array, mu: Array) -> Array:
@@ -30,6 +31,9 @@ class Poisson(Family):
 
     def start(self, y: Array, weights: Array) -> Params:
         return {"mu": moments(y, weights)[0] or 0.1}
+
+    def known_information(self, mu: Array) -> Params:
+        return {"mu": 1 / mu}
 
     def mean(self, mu: Array) -> Array:
         return mu
@@ -55,6 +59,7 @@ class NegativeBinomial(Family):
     name = "negative_binomial"
     support = COUNT
     parameters = (Parameter("mu", "location", LOG, NON_NEGATIVE), Parameter("alpha", "spread", LOG, POSITIVE))
+    limiting_cases = (Poisson,)
     elsewhere = "gamlss `NBI`; SciPy `nbinom(1 / alpha, 1 / (1 + alpha * mu))`"
 
     def log_kernel(self, y: Array, mu: Array, alpha: Array) -> Array:
@@ -71,6 +76,9 @@ class NegativeBinomial(Family):
         mean, spread = moments(y, weights)
         mean = mean or 0.1
         return {"mu": mean, "alpha": np.clip((spread**2 - mean) / mean**2, 0.05, 2.0)}
+
+    def known_information(self, mu: Array, alpha: Array) -> Params:
+        return {"mu": 1 / self.variance(mu, alpha)}
 
     def mean(self, mu: Array, alpha: Array) -> Array:
         return mu

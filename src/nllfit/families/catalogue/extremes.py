@@ -39,6 +39,7 @@ class GeneralizedExtremeValue(Family):
         Parameter("sigma", "spread", LOG, POSITIVE),
         _XI,
     )
+    has_local_optima = True
     elsewhere = "evd `gev`; SciPy `genextreme(-xi, mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array, xi: Array) -> Array:
@@ -84,6 +85,7 @@ class GeneralizedPareto(Family):
     name = "generalized_pareto"
     threshold: float
     parameters = (Parameter("sigma", "location", LOG, POSITIVE), _XI)
+    has_local_optima = True
     elsewhere = "evd `gpd`; SciPy `genpareto(xi, threshold, sigma)`"
 
     def __init__(self, threshold: float = 0, **links: str) -> None:

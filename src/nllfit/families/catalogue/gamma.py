@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import special
 
-from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.base import Convexity, Family, Parameter, Params, moments
 from nllfit.families.links import LOG
 from nllfit.families.maths import Array, log
-from nllfit.families.maths.special import Tails, gamma_tails, log_gamma_kernel, log_rising
+from nllfit.families.maths.special import Tails, gamma_tails, log_gamma_kernel, log_rising, trigamma_excess
 from nllfit.families.support import POSITIVE
 
 
@@ -16,6 +16,7 @@ class Gamma(Family):
     name = "gamma"
     support = POSITIVE
     parameters = (Parameter("mu", "location", LOG, POSITIVE), Parameter("sigma", "spread", LOG, POSITIVE))
+    convexity = Convexity("in turn", links=("log",))
     elsewhere = "gamlss `GA`; SciPy `gamma(1 / sigma**2, scale=mu * sigma**2)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
@@ -30,6 +31,9 @@ class Gamma(Family):
     def start(self, y: Array, weights: Array) -> Params:
         mean, spread = moments(y, weights)
         return {"mu": mean, "sigma": min(spread / mean, 2.0)}
+
+    def known_information(self, mu: Array, sigma: Array) -> Params:
+        return {"mu": 1 / self.variance(mu, sigma), "sigma": 4 * trigamma_excess(1 / sigma**2) / sigma**6}
 
     def mean(self, mu: Array, sigma: Array) -> Array:
         return mu

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.base import Convexity, Family, Parameter, Params, moments
 from nllfit.families.links import IDENTITY, LOG
 from nllfit.families.maths import LOG_2, Array, kink, log, where
 from nllfit.families.maths.special import Tails, from_one_tail
@@ -15,6 +15,7 @@ class Laplace(Family):
     name = "laplace"
     support = REAL
     parameters = (Parameter("mu", "location", IDENTITY, REAL), Parameter("sigma", "spread", LOG, POSITIVE))
+    convexity = Convexity("rescaled", links=("identity",))
     elsewhere = "VGAM `laplace`; SciPy `laplace(mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
@@ -27,6 +28,9 @@ class Laplace(Family):
     def start(self, y: Array, weights: Array) -> Params:
         median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
         return {"mu": median, "sigma": np.average(np.abs(y - median), weights=weights) or moments(y, weights)[1]}
+
+    def known_information(self, mu: Array, sigma: Array) -> Params:
+        return {"mu": 1 / sigma**2, "sigma": 1 / sigma**2}
 
     def mean(self, mu: Array, sigma: Array) -> Array:
         return mu

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from nllfit.families.base import Family, Parameter, Params, moments
+from nllfit.families.base import Convexity, Family, Parameter, Params, moments
 from nllfit.families.catalogue.normal import Normal
 from nllfit.families.links import CLOGLOG, IDENTITY, LOG
 from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1mexp, log_ndtr, logaddexp, minimum, sqrt
@@ -19,6 +19,7 @@ class LogNormal(Family):
     name = "lognormal"
     support = POSITIVE
     parameters = (Parameter("mu", "location", IDENTITY, REAL), Parameter("sigma", "spread", LOG, POSITIVE))
+    convexity = Convexity("rescaled", links=("identity",))
     elsewhere = "gamlss `LOGNO`; SciPy `lognorm(sigma, scale=exp(mu))`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
@@ -32,6 +33,9 @@ class LogNormal(Family):
 
     def start(self, y: Array, weights: Array) -> Params:
         return _NORMAL.start(log(y), weights)
+
+    def known_information(self, mu: Array, sigma: Array) -> Params:
+        return _NORMAL.known_information(mu, sigma)
 
     def mean(self, mu: Array, sigma: Array) -> Array:
         return np.exp(mu + sigma**2 / 2)
@@ -79,6 +83,9 @@ class InverseGaussian(Family):
         mean = moments(y, weights)[0]
         return {"mu": mean, "sigma": np.sqrt(np.average((y / mean - 1) ** 2 / y, weights=weights) + 1e-12 / mean)}
 
+    def known_information(self, mu: Array, sigma: Array) -> Params:
+        return {"mu": 1 / self.variance(mu, sigma), "sigma": 2 / sigma**2}
+
     def mean(self, mu: Array, sigma: Array) -> Array:
         return mu
 
@@ -121,6 +128,9 @@ class Weibull(Family):
         # A large shape would make the likelihood of the largest value overflow.
         shape = 1 / max(spread * np.sqrt(6) / np.pi, (log(y.max()) - centre) / 8)
         return {"scale": np.exp(centre + np.euler_gamma / shape), "shape": shape}
+
+    def known_information(self, scale: Array, shape: Array) -> Params:
+        return {"scale": (shape / scale) ** 2, "shape": (np.pi**2 / 6 + (1 - np.euler_gamma) ** 2) / shape**2}
 
     def mean(self, scale: Array, shape: Array) -> Array:
         return scale * special.gamma(1 + 1 / shape)

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import special
 
-from nllfit.families.base import Family, Parameter, Params, moments, quartiles
+from nllfit.families.base import Convexity, Family, Parameter, Params, moments, quartiles
 from nllfit.families.links import IDENTITY, LOG
-from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, where
-from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_rising, t_quantile
+from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, minimum, where
+from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_rising, t_quantile, trigamma_excess
 from nllfit.families.support import POSITIVE, REAL
 
 
@@ -16,6 +16,7 @@ class Normal(Family):
     name = "normal"
     support = REAL
     parameters = (Parameter("mu", "location", IDENTITY, REAL), Parameter("sigma", "spread", LOG, POSITIVE))
+    convexity = Convexity("rescaled", links=("identity",))
     elsewhere = "gamlss `NO`; SciPy `norm(mu, sigma)`"
 
     def __init__(self, **links: str) -> None:
@@ -32,6 +33,9 @@ class Normal(Family):
     def start(self, y: Array, weights: Array) -> Params:
         mean, spread = moments(y, weights)
         return {"mu": mean, "sigma": spread}
+
+    def known_information(self, mu: Array, sigma: Array) -> Params:
+        return {"mu": 1 / sigma**2, "sigma": 2 / sigma**2}
 
     def mean(self, mu: Array, sigma: Array) -> Array:
         return mu
@@ -75,6 +79,8 @@ class StudentT(Family):
         Parameter("sigma", "spread", LOG, POSITIVE),
         Parameter("nu", "shape", LOG, POSITIVE),
     )
+    has_local_optima = True
+    limiting_cases = (Normal,)
     elsewhere = "gamlss `TF`; SciPy `t(nu, mu, sigma)`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:
@@ -91,6 +97,13 @@ class StudentT(Family):
     def start(self, y: Array, weights: Array) -> Params:
         median, spread = quartiles(y, weights)
         return {"mu": median, "sigma": spread / 1.4, "nu": 8.0}
+
+    def known_information(self, mu: Array, sigma: Array, nu: Array) -> Params:
+        # Lange, Little and Taylor (JASA 1989). That in nu cancels as nu grows, and by then it falls like nu⁻⁴.
+        few = minimum(nu, 1000.0)
+        in_nu = (trigamma_excess(few / 2) - trigamma_excess((few + 1) / 2)) / 4 - 1 / (few * (few + 1) * (few + 3))
+        scaled = (nu + 3) * sigma**2
+        return {"mu": (nu + 1) / scaled, "sigma": 2 * nu / scaled, "nu": in_nu * (few / nu) ** 4}
 
     def mean(self, mu: Array, sigma: Array, nu: Array) -> Array:
         return np.where(nu > 1, mu, np.nan)

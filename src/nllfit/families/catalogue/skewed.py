@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Parameter, Params, quartiles
-from nllfit.families.catalogue.normal import StudentT
+from nllfit.families.catalogue.normal import Normal, StudentT
 from nllfit.families.links import IDENTITY, LATENT, LOG
 from nllfit.families.maths import (
     LOG_2,
@@ -56,6 +56,7 @@ class BoxCoxT(Family):
         Parameter("nu", "shape", IDENTITY, REAL),
         Parameter("tau", "shape", LOG, POSITIVE),
     )
+    has_local_optima = True
     elsewhere = "gamlss `BCTo`"
 
     def _log_uncut(self, log_ratio: Array, sigma: Array, nu: Array, tau: Array) -> Array:
@@ -136,6 +137,8 @@ class SinhArcsinh(Family):
         Parameter("nu", "shape", LATENT, REAL, fitted_range=(-4.0, 4.0)),
         Parameter("tau", "shape", LOG, POSITIVE, fitted_range=(0.01, 12.0)),
     )
+    has_local_optima = True
+    special_cases = (Normal,)
     elsewhere = "gamlss `SHASHo`"
 
     def log_kernel(self, y: Array, mu: Array, sigma: Array, nu: Array, tau: Array) -> Array:

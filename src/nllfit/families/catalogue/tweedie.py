@@ -98,6 +98,9 @@ class Tweedie(Family):
         power = self.power or (np.clip(2 + (mean / spread) ** 2 / np.log(zeros), 1.3, 1.8) if 0 < zeros < 1 else 1.6)
         return {"mu": mean, "phi": spread**2 / mean**power} | ({} if self.power else {"power": power})
 
+    def known_information(self, mu: Array, phi: Array, power: Array = None) -> Params:
+        return {"mu": 1 / self.variance(mu, phi, power)}
+
     def mean(self, mu: Array, phi: Array, power: Array = None) -> Array:
         return mu
 

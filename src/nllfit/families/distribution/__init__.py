@@ -14,18 +14,19 @@ from nllfit.errors import InputError, unknown
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import LOG_2, Array, Linked, plain
-from nllfit.families.numerics import natural
-from nllfit.families.numerics.quantiles import search_quantile
-from nllfit.families.support import BINARY
+from nllfit.families.numerics import areas, natural
+from nllfit.families.numerics.quantiles import quantile_at
 from nllfit.families.wrappers.mean_of import log_jacobian, to_sum
+from nllfit.plumbing.arrays import Floats as Floats
 from nllfit.plumbing.checking import require_whole
 from nllfit.plumbing.parallel import map_threads
 
-Floats = NDArray[np.float64]
 Part = tuple[Array, Callable[[], tuple[Family, Params]]]
 """Some positions in a result, and a way to get the family and parameters that hold there."""
 
 CHUNK = 32_768
+MOST_DRAWS = 250_000_000
+"""Over all rows. They take 2 GB, and three times that while they are made."""
 
 
 class Distribution:
@@ -109,14 +110,35 @@ class Distribution:
 
     def quantile(self, q: ArrayLike) -> Floats:
         """The least y with cdf(y) ≥ q."""
-        levels = as_numbers(q, "q")
-        if ((levels < 0) | (levels > 1)).any():
-            raise InputError(f"A quantile's level lies from 0 to 1, not at {levels[(levels < 0) | (levels > 1)][0]:g}.")
-        return self._decode(self.map_rows(_quantile, levels))
+        return self._decode(self.map_rows(quantile_at, _as_levels(q)))
 
     def quantiles(self, levels: ArrayLike) -> Floats:
         """Every row's quantile at every level, (rows, levels)."""
         return self.quantile(as_numbers(levels, "levels").reshape(-1, 1)).T
+
+    def limited_mean(self, limit: ArrayLike) -> Floats:
+        """E min(Y, limit). The difference between two limits is the expected cost of the layer between them."""
+        limits = self._by_row(as_numbers(limit, "limit"))[1]
+        if self._has_labels:
+            return (self.probabilities * np.minimum(self._class_values("mean"), limits[..., None])).sum(axis=-1)
+        return self.map_rows(areas.limited_mean, limits * self._count) / self._count
+
+    def tail_mean(self, q: ArrayLike) -> Floats:
+        """The mean of the quantiles above level q: the expected shortfall, or tail value at risk."""
+        levels = self._by_row(_as_levels(q))[1]
+        if not self._has_labels:
+            return self.map_rows(areas.tail_mean, levels) / self._count
+        # It is the least, over v, of v + E (Y - v)⁺ / (1 - q), whatever the order of the classes.
+        values = self._class_values("mean")
+        excesses = self.probabilities @ np.maximum(values[:, None] - values, 0)
+        return (values + excesses / np.maximum(1 - levels[..., None], np.finfo(float).eps ** 2)).min(axis=-1)
+
+    def hazard(self, y: ArrayLike) -> Floats:
+        """The density at y over P(Y ≥ y). For counts and point masses, that is the chance of y once it is reached."""
+        log_density, logsf = self.logpdf(y), self.logsf(y)
+        with np.errstate(all="ignore"):
+            is_mass = self.family.support.has_mass_at(self._encode(y))
+            return np.exp(log_density - np.where(is_mass, np.logaddexp(logsf, log_density), logsf))
 
     def logpdf(self, y: ArrayLike) -> Floats:
         """The log density, or the log mass for counts and classes."""
@@ -155,6 +177,11 @@ class Distribution:
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
         """Random draws, (n, rows). The same seed gives the same draws."""
         require_whole("The number of draws", n, 0)
+        if int(n) * max(len(self), 1) > MOST_DRAWS:
+            raise InputError(
+                f"{n:,} draws of {len(self):,} row{'s' * (len(self) != 1)} are more than the {MOST_DRAWS:,} values "
+                "that one call gives. Draw fewer at a time, with another seed each time."
+            )
         rng = np.random.default_rng(seed)
         if self.joint and n and len(self):
             return np.concatenate([part.sample(1, rng).reshape(-1, len(self)) for part in self.joint(rng, n)])
@@ -176,14 +203,18 @@ class Distribution:
         for at in chunks(positions, max(CHUNK // self._width, 16)):
             yield at, lambda at=at: (self.family, numerics.take(self._params, rows[at]))  # type: ignore[misc]
 
-    def map_rows(self, function: Callable[..., Array], *argument: Floats) -> Floats:
-        """function(family, [argument,] params) for every row that is known."""
+    def _by_row(self, *argument: Floats) -> tuple[Array, ...]:
+        """The rows' numbers and the arguments, in one shape."""
         try:
-            rows, *values = np.broadcast_arrays(np.arange(len(self)), *argument)
+            return np.broadcast_arrays(np.arange(len(self)), *argument)
         except ValueError:
             raise InputError(
                 f"Give one value, or one for each of the {len(self):,} rows, not {argument[0].shape}."
             ) from None
+
+    def map_rows(self, function: Callable[..., Array], *argument: Floats) -> Floats:
+        """function(family, [argument,] params) for every row that is known."""
+        rows, *values = self._by_row(*argument)
         result = np.full(rows.size, np.nan)
         shape, rows, values = rows.shape, rows.ravel(), [value.ravel().astype(float, copy=False) for value in values]
         usable = self._known[rows] & ~np.isnan(values[0]) if values else self._known
@@ -203,7 +234,7 @@ class Distribution:
     @property
     def _has_labels(self) -> bool:
         """Whether y is given as a class. A Bernoulli's is 0 or 1, whatever its classes are called."""
-        return self.family.has_classes and self.family.support is not BINARY
+        return self.family.has_classes and not self.family.is_binary
 
     def _class_values(self, wanted: str) -> Floats:
         if self.classes.dtype == object:
@@ -245,18 +276,11 @@ def as_numbers(values: ArrayLike, name: str) -> Floats:
         raise InputError(f"{name} must hold numbers: {error}.") from None
 
 
-def _quantile(family: Family, q: Array, params: Params) -> Array:
-    lower, upper = family.limits(**natural(params))
-    levels = np.where((q > 0) & (q < 1), q, 0.5)
-    # Counts are searched with the very sums that `cdf` does, so that the two agree to the last digit.
-    inside = (
-        search_quantile(family, levels, params)
-        if family.support.discrete
-        else family.quantile(levels, **natural(params))
-    )
-    if family.support.closed and not family.support.discrete:
-        inside = np.where(levels <= np.exp(numerics.log_tails(family, lower + 0 * q, params)[0]), lower, inside)
-    return np.where(q == 0, lower, np.where(q == 1, upper, inside))
+def _as_levels(q: ArrayLike) -> Floats:
+    levels = as_numbers(q, "q")
+    if (illegal := (levels < 0) | (levels > 1)).any():
+        raise InputError(f"A quantile's level lies from 0 to 1, not at {levels[illegal][0]:g}.")
+    return levels
 
 
 def _crps(family: Family, y: Array, params: Params) -> Array:
@@ -266,7 +290,11 @@ def _crps(family: Family, y: Array, params: Params) -> Array:
 def _zscore(family: Family, y: Array, params: Params) -> Array:
     logcdf, logsf = numerics.log_tails(family, y, params)
     if family.support.closed:
-        just_below = np.ceil(y) - 1 if family.support.discrete else np.where(y == family.support.lower, y - 1, y)
+        just_below = (
+            np.ceil(y) - 1
+            if family.support.discrete
+            else np.where(family.support.has_mass_at(y), np.nextafter(y, -np.inf), y)
+        )
         before = numerics.log_tails(family, just_below, params)
         logcdf, logsf = np.logaddexp(logcdf, before[0]) - LOG_2, np.logaddexp(logsf, before[1]) - LOG_2
     return numerics.normal_score(logcdf, logsf)

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from nllfit.families.base import Family, Params
@@ -73,6 +74,20 @@ class Averaged(Distribution):
         """Where an outer node has tails too heavy for a mean, that at the centre stands in."""
         means = super().mean()
         return means if np.isfinite(means).all() else np.where(np.isfinite(means), means, self._centre.mean())
+
+    def limited_mean(self, limit: ArrayLike) -> Floats:
+        """As for the mean."""
+        means = super().limited_mean(limit)
+        return np.where(np.isfinite(means), means, self._centre.limited_mean(limit)) if np.isinf(means).any() else means
+
+    def tail_mean(self, q: ArrayLike) -> Floats:
+        """As for the mean, the centre's excess over its quantile stands in."""
+        means = super().tail_mean(q)
+        if np.isfinite(means).all():
+            return means
+        with np.errstate(invalid="ignore"):
+            widening = np.fmax(self.quantile(q) - self._centre.quantile(q), 0)
+        return np.where(np.isfinite(means), means, self._centre.tail_mean(q) + widening)
 
     @property
     def _centre(self) -> Distribution:

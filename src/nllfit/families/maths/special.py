@@ -109,6 +109,11 @@ def _jax_stirling_error() -> Callable[[Array], Array]:
     return error
 
 
+def trigamma_excess(x: Array) -> Array:
+    """ψ′(x) - 1 / x, which keeps its digits as x grows."""
+    return 0.5 / x**2 + _stirling(x, 2)
+
+
 def log_rising(r: Array, y: Array) -> Array:
     """log Γ(r + y) - log Γ(r) - y log r, which goes smoothly to 0 as r grows."""
     return (r + y - 0.5) * m.log1p(y / r) - y + stirling_error(r + y) - stirling_error(r)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -10,19 +9,15 @@ import numpy as np
 
 from nllfit.families.maths import Array
 from nllfit.families.numerics import log_tails, logpdf, natural, point_mass, take
-from nllfit.families.numerics.quantiles import landmarks, stretched_bulk
+from nllfit.families.numerics.quadrature import NODES, gauss_rules, piece, rough_edges
+from nllfit.families.numerics.quantiles import landmarks
 
 if TYPE_CHECKING:
     from nllfit.families.base import Family, Params
 
-_NODES = 8
-_GRID = np.sinh([-6.2, -4.2, -3.1, -2.25, -1.35, 0, 1.35, 2.25, 3.1, 4.2, 6.2])
-"""The edges of the pieces to integrate over, in rough spreads from the centre."""
 _TOLERANCE = 1e-6
 _IN_CACHE = 8192
 """So many distributions, each at all the nodes of a piece, fit in a processor's cache."""
-_MOST_STEPS = 2048
-"""A sum over more counts than this is as good as an integral."""
 
 
 def integrate_crps(family: Family, y: Array, params: Params) -> Array:
@@ -33,15 +28,7 @@ def integrate_crps(family: Family, y: Array, params: Params) -> Array:
 
 
 def _integrate(family: Family, y: Array, params: Params) -> Array:
-    origin, stride = stretched_bulk(family, params)
-    grid = family.support.from_real(origin + stride * _GRID[:, None] + np.zeros(len(y)))[0]
-    if family.support.closed and family.support.upper == np.inf:  # A log scale would crowd a light tail into one piece.
-        centre, spread = family.bulk(**natural(params))
-        grid[_GRID > 0] = np.fmin(centre + spread * _GRID[_GRID > 0, None], 1e300)
-    if family.support.discrete and np.ndim(upper := family.limits(**natural(params))[1]):
-        # Successes can pile up against their trials, as they do against 0.
-        grid = np.vstack([grid, np.maximum(upper - 4.0 ** np.arange(1, 9)[:, None], grid[0])])
-    score, rows = _refine(family, y, params, grid, 3)
+    score, rows = _refine(family, y, params, rough_edges(family, params), 3)
     if len(rows) and family.support.discrete:
         some = take(params, rows)
         edges = np.vstack([landmarks(family, some), *family.peaks(**natural(some))])
@@ -84,41 +71,14 @@ def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tup
         is_unfinished = np.abs(1 - cdf) > _TOLERANCE / 50 * np.fmin(np.abs(score) / distance, 0.5)
         if not len(rows := np.flatnonzero((edge > done) & is_unfinished)):
             continue
-        first, length, active = done[rows], (edge - done)[rows], take(params, rows)
-        if support.discrete:
-            length = np.maximum(length, _NODES)
-            rule = np.minimum(length, _MOST_STEPS).astype(np.intp) - _NODES
-            nodes, shares, running = (table[..., rule] for table in _gauss_rules(_MOST_STEPS))
-            x = first + 0.5 + length * nodes
-            x = np.where(length == _NODES, np.round(x), x)
-            masses = np.where(x <= (upper + 0 * y)[rows], length * shares * np.exp(family.logpdf(x, **active)), 0.0)
-        else:
-            nodes, shares, running = _gauss_rules(_NODES)
-            x, slope = support.from_real(first + length * nodes)
-            masses = length * shares * slope * np.exp(logpdf(family, x, active))
+        x, masses, running, done[rows] = piece(family, take(params, rows), done[rows], edge[rows])
         levels, gap = cdf[rows] + np.einsum("ij...,j...->i...", running, masses), x - y[rows]
         score[rows] += (masses * ((gap > 0) - levels) * gap).sum(axis=0)
         distance[rows] += (masses * np.abs(gap)).sum(axis=0)
         cdf[rows] += masses.sum(axis=0)
-        done[rows] = first + length
     # Rounding counts against a heavy tail, so that `_from_tails` takes over, but not against a sum of counts.
     lost = np.abs(1 - cdf) + (-1e-14 if support.discrete else 1e-14)
     return np.maximum(2 * score, 0), lost * np.where(cdf > 0.5, distance, np.inf)
-
-
-@cache
-def _gauss_rules(most: int) -> tuple[Array, Array, Array]:
-    """Gauss's rules for the mean over n even steps from 0 to 1, with n from `_NODES` to below `most`, then infinite.
-
-    Gives the nodes, their shares, and the matrix from the nodes' masses to the mass below each node. The last axis of
-    each follows n. The method is Golub and Welsch's, on the discrete Chebyshev polynomials.
-    """
-    k, n = np.arange(1, _NODES + 1), np.r_[_NODES:most, np.inf][:, None, None]
-    recurrence = k * np.sqrt((1 - (k / n) ** 2) / (4 * k**2 - 1)) / 2 * np.eye(_NODES, k=-1)
-    nodes, vectors = np.linalg.eigh(recurrence)
-    roots, integration = vectors[:, 0], vectors.swapaxes(1, 2) @ (recurrence / k) @ vectors
-    running = 0.5 + (integration - integration.swapaxes(1, 2)) / (roots[:, :, None] * roots[:, None, :])
-    return (nodes + 0.5).T, (roots**2).T, running.transpose(1, 2, 0)
 
 
 def _from_tails(family: Family, y: Array, params: Params) -> Array:
@@ -147,7 +107,7 @@ def _from_tails(family: Family, y: Array, params: Params) -> Array:
         tail, crossed = np.minimum(mass, 1 - mass), np.where(mass > 0.5, short, flat - support.lower - short)
         total = np.abs(y - centre) + tail * (tail * (flat - support.lower) - 2 * crossed)
     edges = support.to_real(np.vstack([points, y, *peaks]).clip(points[0], points[-1])).clip(first, last)
-    nodes, shares, _ = _gauss_rules(_NODES)
+    nodes, shares, _ = gauss_rules(NODES)
     # The inverse sinh turns tails that fall like a power into tails that fall exponentially.
     for start, end in pairwise(np.sort(np.arcsinh((edges - origin) / unit), axis=0)):
         u = start + (end - start) * nodes

@@ -17,6 +17,21 @@ LANDMARKS = special.ndtr([-7, -4.5, -2.75, -1.25, 0, 1.25, 2.75, 4.5, 7])
 _NEWTON_ROUNDS = 5
 
 
+def quantile_at(family: Family, q: Array, params: Params) -> Array:
+    """The quantile at any level from 0 to 1."""
+    lower, upper = family.limits(**natural(params))
+    levels = np.where((q > 0) & (q < 1), q, 0.5)
+    # Counts are searched with the very sums that `cdf` does, so that the two agree to the last digit.
+    inside = (
+        search_quantile(family, levels, params)
+        if family.support.discrete
+        else family.quantile(levels, **natural(params))
+    )
+    if family.support.closed and not family.support.discrete:
+        inside = np.where(levels <= np.exp(log_tails(family, lower + 0 * q, params)[0]), lower, inside)
+    return np.where(q == 0, lower, np.where(q == 1, upper, inside))
+
+
 def search_quantile(family: Family, q: Array, params: Params) -> Array:
     """The least y with cdf(y) ≥ q."""
     support, z = family.support, special.ndtri(q)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nllfit.families.base import Family, Params
+from nllfit.families.base import Family, Nesting, Params
 from nllfit.families.maths import Array, Linked, log, logsumexp, minimum
 from nllfit.families.maths.special import Tails, from_one_tail
 from nllfit.families.numerics.modes import search_mode
@@ -19,11 +19,19 @@ class Blend(Family):
     """
 
     share_name = "share"
+    has_local_optima = True
 
     def __init__(self, component: Family) -> None:
         self.component, self.name, self.parameters = component, component.name, component.parameters
         self.support, self.given = component.support, component.given
         self.levels, self.has_classes, self.ordered = component.levels, component.has_classes, component.ordered
+        self.is_binary, self.is_own, self.adds_zeros = component.is_binary, component.is_own, component.adds_zeros
+
+    def nesting(self, inner: Family) -> Nesting | None:
+        # With fewer components, the spare ones' parameters could be anything, so no test of nested models holds.
+        if isinstance(inner, type(self)) and inner.parameters[0].columns == self.parameters[0].columns:
+            return self.component.nesting(inner.component)
+        return None
 
     def _split(self, params: Params) -> tuple[Array, Params]:
         parts = {name: value[..., None] if name in self.given else _by_column(value) for name, value in params.items()}

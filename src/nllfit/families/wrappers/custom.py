@@ -42,6 +42,9 @@ class CustomFamily(Family):
         variance: `variance(**parameters)`.
     """
 
+    is_own = True
+    has_local_optima = True  # Nothing is known of its shape.
+
     def __init__(
         self,
         name: str,

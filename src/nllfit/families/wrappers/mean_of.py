@@ -25,6 +25,7 @@ class Total(Family):
         self.single, self.name, self.parameters = single, single.name, single.parameters
         self.summed = Binomial() if type(single) is Bernoulli else single
         self.support, self.is_gaussian = self.summed.support, single.is_gaussian
+        self.is_own, self.has_local_optima = single.is_own, single.has_local_optima
         if self.summed is single and type(single).total_of is Family.total_of:
             raise InputError(f"An average of {single} observations is not {single}, so mean_of cannot be used with it.")
 
@@ -48,8 +49,14 @@ class Total(Family):
     def start(self, y: Array, weights: Array, count: Array) -> Params:
         return self.single.start(y / count, weights * count)
 
+    def known_information(self, count: Array, **params: Array) -> Params:
+        # Each parameter of the sum is a multiple of the same one of a single observation.
+        multiples = self._of_sum(count, **dict.fromkeys(params, 1.0))
+        known = self.summed.known_information(**self._of_sum(count, **params))
+        return {name: information * multiples[name] ** 2 for name, information in known.items()}
+
     def averaged(self, variances: Array, count: Array, **params: Array) -> tuple[Family, Params] | None:
-        # Doubt about the mean is not averaged away, so it weighs `count` times more against one observation's noise.
+        # The error of the mean is not averaged away, so it weighs `count` times more against one observation's noise.
         scaled = np.column_stack([variances[:, 0] * count, variances[:, 1:]])
         closed = self.single.averaged(scaled, **params)
         return closed and (Total(closed[0]), {**closed[1], "count": count})
@@ -69,5 +76,4 @@ def to_sum(family: Family, average: Array, count: Array) -> Array:
 
 def log_jacobian(family: Family, total: Array, count: Array) -> Array:
     """What turns the log density of a sum into that of the average. A point mass needs nothing."""
-    is_mass = family.support.discrete | (family.support.closed & (total == family.support.lower))
-    return np.where(is_mass, 0.0, np.log(count))
+    return np.where(family.support.has_mass_at(total), 0.0, np.log(count))

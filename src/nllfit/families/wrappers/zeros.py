@@ -7,9 +7,9 @@ from scipy import linalg
 
 from nllfit.errors import InputError
 from nllfit.families import numerics
-from nllfit.families.base import Family, Parameter, Params
+from nllfit.families.base import Family, Nesting, Parameter, Params
 from nllfit.families.links import LOGIT
-from nllfit.families.maths import Array, log, log1m, log1mexp, logaddexp, minimum, where
+from nllfit.families.maths import Array, exp, log, log1m, log1mexp, logaddexp, minimum, where
 from nllfit.families.maths.special import Tails, from_smaller_tail
 from nllfit.families.numerics.crps import integrate_crps
 from nllfit.families.numerics.modes import search_mode
@@ -21,6 +21,8 @@ from nllfit.plumbing.spelling import write_call
 class _Zeros(Family):
     """Above 0, the component's distribution times a factor. The rest of the mass is at 0."""
 
+    adds_zeros = True
+
     def __init__(self, family: str | Family = "poisson", **links: str) -> None:
         from nllfit.families import get_family
 
@@ -31,12 +33,24 @@ class _Zeros(Family):
             raise InputError(f"{component} already has a parameter pi, so {self.name} cannot add one.")
         self.parameters = (*component.parameters, Parameter("pi", "share", LOGIT, PROBABILITY))
         self.support, self.given, self.restarts = component.support, component.given, component.restarts
+        self.is_own, self.has_local_optima = component.is_own, component.has_local_optima
         self._has_own_zeros = component.support.closed
         if not self._has_own_zeros:
             self.support = replace(
                 self.support, description=f"0, or {self.support.description}", closed=True, open_above=True
             )
         super().__init__(**links)
+
+    def nesting(self, inner: Family) -> Nesting | None:
+        if isinstance(inner, type(self)) and inner._links == self._links:
+            return self.component.nesting(inner.component)
+        return None
+
+    def known_information(self, pi: Array, **params: Array) -> Params:
+        if self._has_own_zeros:
+            return {}
+        scaled = {name: (1 - pi) * value for name, value in self.component.known_information(**params).items()}
+        return scaled | {"pi": exp(-log(pi) - log1m(pi))}
 
     def _log_factor(self, pi: Array, **params: Array) -> Array:
         return log1m(pi)
@@ -114,6 +128,9 @@ class ZeroInflated(_Zeros):
 
     name = "zero_inflated"
     elsewhere = "`pscl::zeroinfl`; gamlss `ZIP`, `ZINBI`"
+
+    def nesting(self, inner: Family) -> Nesting | None:
+        return "edge" if self.component.nesting(inner) == "inside" else super().nesting(inner)
 
     def log_kernel(self, y: Array, pi: Array, **params: Array) -> Array:
         drawn = log1m(pi) + self.component.log_kernel(self._legal(y), **params)

@@ -3,17 +3,11 @@
 from nllfit.families.base import Family
 from nllfit.formula.response import Response
 
-_CHANCES = ("logit", "probit", "cloglog")
-# For each family, the links of its first parameter under which the claim holds.
-_CONVEX = {"bernoulli": _CHANCES, "binomial": _CHANCES, "categorical": ("softmax",), "poisson": ("log", "identity")}
-# A log-concave density, shifted and scaled, is log-concave in (coefficients / scale, 1 / scale), censored or not.
-_LOCATION_SCALE = {"normal": ("identity",), "laplace": ("identity",), "lognormal": ("identity",)}
-
 
 def convexity_note(
     family: Family, response: Response, *, is_linear: bool, constant_spread: bool, is_penalised: bool = False
 ) -> str:
-    """The summary's sentence.
+    """The summary's sentence: that the optimum is global, or that another is a real risk. A routine fit gets none.
 
     Args:
         family: As the user named it.
@@ -22,16 +16,17 @@ def convexity_note(
         constant_spread: Whether each other parameter is known, or is one fitted number for all the rows.
         is_penalised: Whether there are smooths, random intercepts or priors.
     """
-    name, link = repr(family).partition("(")[0], family.parameters[0].link.name
+    known, link = family.convexity, family.parameters[0].link.name
+    convexity = known.kind if known and link in known.links else None
     if is_linear and not any(role.startswith("truncated") for role in response.parts):
-        if link in _CONVEX.get(name, ()) and not response.is_censored:
+        if convexity == "outright" and not response.is_censored:
             given = "For given penalties the" if is_penalised else "The"
             return f"{given} loss is convex, so its optimum is the global one."
-        if constant_spread and not is_penalised:
-            if link in _LOCATION_SCALE.get(name, ()):
-                return (
-                    "The loss is convex in the coefficients over sigma and 1 / sigma, so its optimum is the global one."
-                )
-            if (name, link) == ("gamma", "log") and not response.is_censored:
-                return "The loss is convex in the mean's coefficients, and then in the shape, so its optimum is global."
-    return "Nothing rules out other optima of this loss, so the one found may be local."
+        is_plain = constant_spread and not is_penalised
+        if convexity == "rescaled" and is_plain:
+            return "The loss is convex in the coefficients over sigma and 1 / sigma, so its optimum is the global one."
+        if convexity == "in turn" and is_plain and not response.is_censored:
+            return "The loss is convex in the mean's coefficients, and then in the shape, so its optimum is global."
+    if family.has_local_optima or not is_linear:
+        return "Nothing rules out other optima of this loss, so the one found may be local."
+    return ""

@@ -1,0 +1,69 @@
+"""Expectations over any family, by Gauss's rule on pieces of its support. The same rule sums counts."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nllfit.families.numerics import logpdf, natural
+from nllfit.families.numerics.quantiles import stretched_bulk
+from nllfit.plumbing.arrays import Floats
+
+if TYPE_CHECKING:
+    from nllfit.families.base import Family, Params
+
+NODES = 8
+_GRID = np.sinh([-6.2, -4.2, -3.1, -2.25, -1.35, 0, 1.35, 2.25, 3.1, 4.2, 6.2])
+"""The edges of the pieces to integrate over, in rough spreads from the centre."""
+_MOST_STEPS = 2048
+"""A sum over more counts than this is as good as an integral."""
+
+
+def rough_edges(family: Family, params: Params) -> Floats:
+    """Edges of pieces, (edges, rows), that suit most distributions and need no quantile."""
+    origin, stride = stretched_bulk(family, params)
+    zeros = np.zeros(len(params[family.parameters[0].name]))
+    grid = family.support.from_real(origin + stride * _GRID[:, None] + zeros)[0]
+    if family.support.closed and family.support.upper == np.inf:  # A log scale would crowd a light tail into one piece.
+        centre, spread = family.bulk(**natural(params))
+        grid[_GRID > 0] = np.fmin(centre + spread * _GRID[_GRID > 0, None], 1e300)
+    if family.support.discrete and np.ndim(upper := family.limits(**natural(params))[1]):
+        # Successes can pile up against their trials, as they do against 0.
+        grid = np.vstack([grid, np.maximum(upper - 4.0 ** np.arange(1, 9)[:, None], grid[0])])
+    return grid
+
+
+def piece(family: Family, params: Params, first: Floats, last: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Gauss's rule above `first` and up to `last`, which are counts, or else lie on the stretched support.
+
+    Gives the nodes, (nodes, rows), their probabilities, the matrix from those to the probability below each node, and
+    where the piece ends, since one of counts holds at least as many as it has nodes.
+    """
+    if not family.support.discrete:
+        nodes, shares, running = gauss_rules(NODES)
+        x, slope = family.support.from_real(first + (last - first) * nodes)
+        return x, (last - first) * shares * slope * np.exp(logpdf(family, x, params)), running, last
+    length = np.maximum(last - first, NODES)
+    rule = np.minimum(length, _MOST_STEPS).astype(np.intp) - NODES
+    nodes, shares, running = (table[..., rule] for table in gauss_rules(_MOST_STEPS))
+    x = first + 0.5 + length * nodes
+    x = np.where(length == NODES, np.round(x), x)
+    is_possible = x <= family.limits(**natural(params))[1]
+    return x, np.where(is_possible, length * shares * np.exp(family.logpdf(x, **params)), 0.0), running, first + length
+
+
+@cache
+def gauss_rules(most: int) -> tuple[Floats, Floats, Floats]:
+    """Gauss's rules for the mean over n even steps from 0 to 1, with n from `NODES` to below `most`, then infinite.
+
+    Gives the nodes, their shares, and the matrix from the nodes' masses to the mass below each node. The last axis of
+    each follows n. The method is Golub and Welsch's, on the discrete Chebyshev polynomials.
+    """
+    k, n = np.arange(1, NODES + 1), np.r_[NODES:most, np.inf][:, None, None]
+    recurrence = k * np.sqrt((1 - (k / n) ** 2) / (4 * k**2 - 1)) / 2 * np.eye(NODES, k=-1)
+    nodes, vectors = np.linalg.eigh(recurrence)
+    roots, integration = vectors[:, 0], vectors.swapaxes(1, 2) @ (recurrence / k) @ vectors
+    running = 0.5 + (integration - integration.swapaxes(1, 2)) / (roots[:, :, None] * roots[:, None, :])
+    return (nodes + 0.5).T, (roots**2).T, running.transpose(1, 2, 0)
