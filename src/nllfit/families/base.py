@@ -197,7 +197,7 @@ class Family:
         What has no closed form is integrated, at the cost of some hundred densities a row. If it may be `rough`, rows
         with nearly the same linear predictors share one integral, which is then right to about a quarter.
         """
-        information, given, unknown_columns = np.empty(raw.shape), given or {}, []
+        information, given, unknown_columns = np.empty(raw.shape), given or {}, list[int]()
         with np.errstate(all="ignore"):
             known = self.known_information(**self.linked(raw), **given)
             for parameter, at in self.layout():

@@ -107,7 +107,7 @@ def _on_pieces(family: Family, raw: Floats, given: Params, wanted: list[int], ed
         moved = at_nodes.copy()
         moved[:, column] += step[rows]
         change = family.log_kernel(y, **family.linked(moved), **given) - unmoved
-        return np.bincount(rows, masses * np.where(np.isfinite(change), change, 0.0) ** 2, len(raw))
+        return np.bincount(rows, masses * np.where(np.isfinite(change), change, 0.0) ** 2, len(raw)).astype(float)
 
     information, is_unitless = np.empty((len(raw), len(wanted))), _is_unitless(family)
     for place, column in enumerate(wanted):
@@ -119,4 +119,4 @@ def _on_pieces(family: Family, raw: Floats, given: Params, wanted: list[int], ed
             if is_unitless[column] or (np.abs(np.log(factor)) < np.log(_STEP_SLACK)).all():
                 break
             step = step * factor
-    return information, np.bincount(rows, masses, len(raw))
+    return information, np.bincount(rows, masses, len(raw)).astype(float)
