@@ -18,7 +18,7 @@ from nllfit.families.observed import Observed
 from nllfit.learning import training
 from nllfit.learning.calibration import Calibration
 from nllfit.learning.head import learn_head
-from nllfit.methods.network import fitting
+from nllfit.methods.network import ensemble
 from nllfit.plumbing import progress
 
 SAVED = Path(__file__).parent / "saved"
@@ -54,7 +54,7 @@ def test_mean_and_noise_follow_the_input(wave, x):
     assert shortfall(model, x, truth) < 0.03
     assert model.loglik == pytest.approx(model.predict(data).logpdf(data["y"]).sum())
     assert model.values["held_out_nll"] == pytest.approx(truth.entropy().mean(), abs=0.15)
-    assert "Out of fold, on 188 rows: NLL" in model.summary()
+    assert "Out of fold, on 187 rows: NLL" in model.summary()
 
 
 def test_units_and_origins_do_not_matter(wave, x):
@@ -70,7 +70,7 @@ def test_the_seed_decides_the_model(wave):
 
 def test_members_mapped_together_learn_the_same(wave, monkeypatch):
     model, data, _ = wave
-    monkeypatch.setattr(fitting, "train", partial(training.train, together=True))
+    monkeypatch.setattr(ensemble, "train", partial(training.train, together=True))
     assert_allclose(fit("y ~ x", data).predict(data).mean(), model.predict(data).mean(), atol=0.01)
 
 
@@ -85,12 +85,37 @@ def test_the_prediction_mixes_its_members(wave):
     assert_allclose(band["upper"] - predicted.mean(), stats.norm.ppf(0.95) * np.sqrt(predicted.disagreement()))
 
 
-def test_far_rows_get_the_distribution_of_all_of_y(wave):
-    model, data, _ = wave
-    predicted = model.predict({"x": [-1e300, -5, 40, 1e300]})
-    assert_allclose(predicted.mean(), data["y"].mean())
-    assert_allclose(predicted.std(), data["y"].std())
-    assert model.predict({"x": [np.nan]}).std() > 1.5 * model.predict({"x": [0.5]}).std()
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+@pytest.mark.parametrize("change", [{"idle": 40.0}, {"idle": -1e300}, {"idle": np.nan}, {"colour": "new"}], ids=str)
+def test_an_input_that_hardly_matters_hardly_widens(x, change):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": x, "idle": rng.random(ROWS), "colour": rng.choice(["red", "blue"], ROWS)})
+    data["y"] = rng.normal(5 * x, 0.3)
+    model = fit("y ~ .", data)
+    changed, usual = (model.predict(rows).crps(data["y"]).mean() for rows in (data.assign(**change), data))
+    assert changed < 1.05 * usual
+
+
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+def test_an_input_that_matters_is_held_at_its_edge_and_doubted(x, family):
+    mean = 100 + 100 * x
+    y = np.random.default_rng(1).poisson(mean)
+    model = fit("y ~ x", {"x": x, "y": y}, family)
+    edge, beyond, far, gap = (model.predict({"x": [value]}) for value in (x.max(), 1.3, 1e300, np.nan))
+    assert beyond.mean() == pytest.approx(edge.mean(), rel=0.03)
+    assert edge.quantile(0.95) < 230 < beyond.quantile(0.95) < far.quantile(0.95) < 500
+    assert gap.mean() == pytest.approx(y.mean(), rel=0.05) and gap.std() == pytest.approx(y.std(), rel=0.2)
+
+
+def test_a_constant_response_is_pointed_out(x):
+    with pytest.warns(nf.FitWarning, match="y is 3 in every row"):
+        model = fit("y ~ x", {"x": x, "y": np.full(ROWS, 3.0)})
+    assert model.predict({"x": [0.5]}).mean() == pytest.approx(3, abs=1e-3)
+
+
+def test_an_infinite_input_is_refused(wave):
+    model = wave[0]
     with pytest.raises(nf.InputError, match="infinite"):
         model.predict({"x": [np.inf]})
 
@@ -150,7 +175,8 @@ def test_a_mixture_finds_both_branches_but_puts_no_spikes_on_ties(x):
     assert_allclose(predicted.quantiles([0.25, 0.75]), [[-1, 1]], atol=0.1)
     assert predicted.pdf(0) < 0.01
     assert abs(predicted.mode()) == pytest.approx(1, abs=0.1)
-    tied = fit("y ~ x", {"x": x, "y": rng.integers(2, size=ROWS)}, "mixture(normal, 2)")
+    with pytest.warns(nf.FitWarning, match="bernoulli"):
+        tied = fit("y ~ x", {"x": x, "y": rng.integers(2, size=ROWS)}, "mixture(normal, 2)")
     assert tied.loglik < ROWS * np.log(0.6)
 
 
@@ -185,7 +211,8 @@ def test_a_raw_table():
     assert model.n_rows == 5000
     assert np.std(model.predict(test).mean() - mean[5000:]) < 0.2
     for name in ("shop", "colour"):
-        bounds = model.interval(test.assign(**{name: "new"}))
+        with pytest.warns(nf.FitWarning, match=f"{name}: 1,000"):
+            bounds = model.interval(test.assign(**{name: "new"}))
         assert test["y"].between(bounds["lower"], bounds["upper"]).mean() > 0.8
     importance = model.importance(test, repeats=1)["increase"]
     assert importance["constant"] == 0 and importance.drop("constant").min() > 1
@@ -230,7 +257,7 @@ def test_a_copy_predicts_the_same(wave, tmp_path):
 
 
 def test_a_saved_file_opens_without_jax():
-    expected = pd.read_csv(SAVED / "network.csv")
+    expected = pd.read_csv(SAVED / "network.csv").drop(index=[1, 3])  # A far number, and a new gap.
     assert_allclose(nf.load(SAVED / "network.nllfit").predict(expected).mean(), expected["mean"], rtol=1e-4)
     script = "import sys, nllfit; nllfit.load(sys.argv[1]).interval(sys.argv[2]); assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, SAVED / "network.nllfit", SAVED / "network.csv"], check=True)

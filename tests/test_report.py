@@ -175,9 +175,19 @@ def is_in_sample(model, data):
     return Verdict.of(model.record, open_data(model.record, data, labelled=True), 0.9).is_in_sample
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+@pytest.mark.parametrize("rows", [60, 25_000])
+def test_a_fresh_sample_of_the_same_size_is_held_out(rows):
+    rng = np.random.default_rng(0)
+    tables = [pd.DataFrame(rng.normal(size=(rows, 2)), columns=["x", "y"]) for _ in range(6)]
+    model = nf.fit("y ~ x", tables[0])
+    assert [is_in_sample(model, each[1:].round(2)) for each in tables] == [True] + [False] * 5
+
+
 def test_the_fitted_rows_are_recognised(table, model):
     assert is_in_sample(model, table[::-1])
-    assert not is_in_sample(model, table.assign(y=table.y + 0.01))
+    assert is_in_sample(model, table.drop(index=table.y.idxmax())) and is_in_sample(model, table.round(2))
+    assert not is_in_sample(model, table.assign(y=np.random.default_rng(0).permutation(table.y)))
     assert not is_in_sample(model, table[:100])
     assert is_in_sample(nf.fit("y ~ x", table, weights=table.w), table)
     assert not is_in_sample(nf.fit("y ~ x", table[:200], weights="w"), table[200:])

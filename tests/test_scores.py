@@ -38,6 +38,7 @@ def mean_and_error(values):
     ("formula", "family"),
     [("normal ~ x; sigma ~ x", "normal"), ("gamma ~ x", "gamma"), ("claims ~ x + offset(log(exposure))", "poisson")],
 )
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_scores_match_independent_ones(table, formula, family):
     import scoringrules as sr
 

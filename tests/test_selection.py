@@ -13,9 +13,9 @@ import nllfit as nf
 from nllfit.cli import app
 from nllfit.families import get_family
 from nllfit.formula.parser import parse_formula
+from nllfit.learning.splitter import Splitter
 from nllfit.selection import auto
 from nllfit.selection.candidates import Trial
-from nllfit.selection.splits import Splitter
 from nllfit.tables.source import open_table
 
 
@@ -101,6 +101,7 @@ def test_bad_splits_are_refused(table, options, message):
 
 
 @pytest.mark.parametrize("how", [{}, {"time": "day"}])
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_cross_validation_refits_everything_in_each_fold(table, how):
     formula = "y ~ s(x, k=6) + scale(z)"
     losses = held_out_nll(formula, table, folds_of(table, 3, **how))

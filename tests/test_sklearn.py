@@ -9,10 +9,11 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn import config_context
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -111,6 +112,32 @@ def test_a_search_in_two_processes_keeps_float64(table):
     assert crps_scorer(search, inputs, table.y, table.k) == pytest.approx(-np.average(crps, weights=table.k))
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+def test_scorers_take_routed_weights(table):
+    X, y, weights = table[["x"]], table.y, np.where(table.x > 0, 9, 1)
+    half = len(y) // 2
+    options = {"cv": [(np.arange(half), np.arange(half, len(y)))], "params": {"sample_weight": weights}}
+    losses = -Regressor().fit(X[:half], y[:half]).model_.predict(X[half:]).logpdf(y[half:])
+    with config_context(enable_metadata_routing=True):
+        estimator = Regressor().set_fit_request(sample_weight=False)
+        weighted = cross_val_score(estimator, X, y, scoring=nll_scorer, **options)
+        search = GridSearchCV(estimator, {"seed": [0]}, scoring={"nll": nll_scorer}, refit=False, cv=options["cv"])
+        searched = search.fit(X, y, sample_weight=weights).cv_results_["mean_test_nll"]
+    assert_allclose([weighted[0], searched[0]], -np.average(losses, weights=weights[half:]))
+
+
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+def test_groups_and_validation_rows_reach_the_fit(table):
+    X, y, groups = table[["x"]], table.y, np.arange(len(table)) // 5
+    assert "split by groups" in " ".join(Regressor("auto").fit(X, y, groups=groups).model_.summary().split())
+    assert "on 50 validation rows" in Regressor("auto").fit(X, y, X_val=X[:50], y_val=y[:50]).model_.record.fit.notes[0]
+    with pytest.raises(nf.InputError, match="holds no rows out"):
+        Regressor().fit(X, y, groups=groups)
+    with config_context(enable_metadata_routing=True):  # They are for the splitter alone, unless the fit asks.
+        assert len(cross_val_score(Regressor(), X, y, cv=GroupKFold(3), params={"groups": groups})) == 3
+
+
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_what_is_refused(table):
     inputs = table[["x"]]
     gappy, classifier = inputs.where(inputs.x > 0), Classifier("bernoulli").fit(inputs, table.h)

@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from nllfit import storage
 from nllfit.errors import FitWarning
 from nllfit.families.base import Family
+from nllfit.fits.hold_out import HoldOut
 from nllfit.fits.record import Method
+from nllfit.fitting import fit_model
 from nllfit.forecaster import Forecaster
 from nllfit.model import Model
-from nllfit.selection.auto import fit_quietly
+from nllfit.selection.auto import fit_best_family, is_auto
 from nllfit.series.record import SeriesRecord
 
 
@@ -24,6 +26,9 @@ def fit(
     *,
     method: str | Method = "additive",
     weights: str | ArrayLike | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    validation: Any = None,
     seed: int = 0,
 ) -> Model:
     """Fit a distribution whose parameters depend on the inputs, by minimising the negative log-likelihood.
@@ -34,12 +39,27 @@ def fit(
         family: Such as `"gamma"` or `"bernoulli(link=probit)"`. `nllfit families` lists them.
         method: How the parameters are computed from the inputs.
         weights: Frequencies, as a column's name or an array. A weight of 2 is the row twice.
+        group: A column. Where the fit holds rows out, those with the same value go together. `.` leaves it out.
+        time: A column of dates or numbers. Where the fit holds rows out, they are the latest.
+        validation: Other data to judge on, in place of holding rows out.
         seed: For whatever the method draws at random.
+
+    Networks and the family `"auto"` hold rows out. Any other fit refuses `group`, `time` and `validation`.
     """
-    model = fit_quietly(formula, data, family, method=method, weights=weights, seed=seed)
+    hold_out = HoldOut(group, time, validation)
+    model = fit_quietly(formula, data, family, method=method, weights=weights, seed=seed, hold_out=hold_out)
     for message in model.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)
     return model
+
+
+def fit_quietly(
+    formula: str, data: Any, family: str | Family, *, method: str | Method, weights: Any, seed: int, hold_out: HoldOut
+) -> Model:
+    """`fit`, with its warnings only kept in the model."""
+    if is_auto(family):
+        return fit_best_family(formula, data, method=method, weights=weights, seed=seed, hold_out=hold_out)
+    return fit_model(formula, data, family, method=method, weights=weights, seed=seed, hold_out=hold_out)
 
 
 def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = None, family: Family | None = None) -> Any:

@@ -16,11 +16,18 @@ from nllfit.errors import FitWarning
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
+from nllfit.fits.familiar import unfamiliar_warning
 from nllfit.fits.record import Record, Status
 from nllfit.report.summary import Text, criteria, summarise
 
 if TYPE_CHECKING:
     from nllfit.report.plots import Plots
+
+
+def _warn(*sentences: str | None) -> None:
+    """One warning, at the line that called the model, if there is anything to say."""
+    if message := " ".join(filter(None, sentences)):
+        warnings.warn(message, FitWarning, stacklevel=3)
 
 
 class Model:
@@ -131,14 +138,26 @@ class Model:
 
     def predict(self, data: Any, uncertainty: bool = False) -> Distribution:
         """One distribution for each row, in order. With `uncertainty`, it averages over doubt about the estimates."""
-        return applying.predict(self.record, data, uncertainty)
+        distribution, counts = applying.predict_and_count(self.record, data, uncertainty)
+        _warn(unfamiliar_warning(counts))
+        return distribution
+
+    def unfamiliar(self, data: Any) -> pd.DataFrame:
+        """For each row and input column, whether the fit saw nothing like that value.
+
+        That is an unseen level, a gap where the fitted rows had none, or a number more than a tenth of its range
+        outside it. Predicting or scoring such rows gives one `FitWarning`, which counts them by column.
+        """
+        return applying.unfamiliar_table(self.record, data)
 
     def interval(self, data: Any, level: float = 0.9, of: str | float = "y") -> pd.DataFrame:
         """Central `lower` and `upper` bounds, with all doubt included.
 
         They are for y, or with `of`, for its "mean", its "median", a quantile such as 0.03, or a parameter.
         """
-        return applying.interval_table(self.record, data, level, of)
+        bounds, counts = applying.interval_table(self.record, data, level, of)
+        _warn(unfamiliar_warning(counts))
+        return bounds
 
     def predictions(
         self, data: Any, *, level: float = 0.9, quantiles: Sequence[float] = (), zscores: bool = False
@@ -149,7 +168,9 @@ class Model:
         """
         from nllfit.report.predictions import Predictions
 
-        return Predictions(self.record, level, quantiles, zscores).table(data)
+        table, counts = Predictions(self.record, level, quantiles, zscores).table(data)
+        _warn(unfamiliar_warning(counts))
+        return table
 
     def write_predictions(
         self,
@@ -163,7 +184,8 @@ class Model:
         """Write the data's columns, then those of `predictions`, in bounded memory, as CSV, Parquet or JSON lines."""
         from nllfit.report.predictions import Predictions
 
-        Predictions(self.record, level, quantiles, zscores).write(data, path)
+        counts = Predictions(self.record, level, quantiles, zscores).write(data, path)
+        _warn(unfamiliar_warning(counts))
 
     def score(self, data: Any, *, weights: str | ArrayLike | None = None, level: float = 0.9) -> pd.DataFrame:
         """How well the model predicts these rows: each score's mean, with the standard error of that mean."""
@@ -171,8 +193,7 @@ class Model:
         from nllfit.report.verdict import Verdict
 
         verdict = Verdict.of(self.record, applying.open_data(self.record, data, True, weights), level)
-        if sentence := left_out(verdict.tally):
-            warnings.warn(sentence, FitWarning, stacklevel=2)
+        _warn(left_out(verdict.tally), unfamiliar_warning(verdict.unfamiliar))
         return verdict.scores
 
     def residuals(self, data: Any, seed: int = 0) -> NDArray[np.float64]:

@@ -1,7 +1,9 @@
 """nllfit as scikit-learn estimators, with distributions and scores that reach through pipelines and searches."""
 
 import re
-from typing import Any, Self
+from collections.abc import Callable
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from scipy import sparse
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.pipeline import Pipeline
+    from sklearn.utils.metadata_routing import MetadataRequest
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
@@ -37,14 +40,18 @@ __all__ = ["Classifier", "Regressor", "crps_scorer", "nll_scorer", "predict_dist
 
 
 class _Estimator(BaseEstimator):
+    # Groups that are routed to a splitter reach the fit only on request, since most methods refuse them.
+    __metadata_request__fit: ClassVar = {"groups": False}
+
     def __init__(
         self,
         family: str | Family = "normal",
         method: str | Method = "additive",
         formula: str | None = None,
         seed: int = 0,
+        time: str | None = None,
     ) -> None:
-        self.family, self.method, self.formula, self.seed = family, method, formula, seed
+        self.family, self.method, self.formula, self.seed, self.time = family, method, formula, seed, time
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -52,14 +59,29 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = str(self.method).startswith("network")
         return tags
 
-    def _fit(self, X: Any, y: Any, weights: ArrayLike | None) -> Self:
+    def _fit(self, X: Any, y: Any, weights: ArrayLike | None, groups: Any, X_val: Any, y_val: Any) -> Self:
         table = self._inputs(X, reset=True)
-        self._response = "y"
-        while self._response in table.names:
-            self._response += "_"
-        formula = self._whole_formula(self._response)
+        self._response = _unused_name("y", table)
+        data, group, validation = self._labelled(table, y), None, None
+        if groups is not None:
+            if len(groups) != table.n_rows:
+                raise InputError(f"X has {table.n_rows:,} rows, but groups has {len(groups):,}.")
+            group = _unused_name("groups", data)
+            data = data.with_columns({group: pd.Series(np.asarray(groups))})
+        if (X_val is None) != (y_val is None):
+            raise InputError("X_val and y_val go together. Give both or neither.")
+        if X_val is not None:
+            validation = self._labelled(self._inputs(X_val), y_val)
         self.model_ = fit(
-            formula, self._labelled(table, y), self.family, method=self.method, weights=weights, seed=self.seed
+            self._whole_formula(self._response),
+            data,
+            self.family,
+            method=self.method,
+            weights=weights,
+            group=group,
+            time=self.time,
+            validation=validation,
+            seed=self.seed,
         )
         # The fit has looked at every value already, so a second look is due only if it left rows out.
         if self.model_.n_rows < table.n_rows and not _has_names(X):
@@ -106,6 +128,7 @@ class Regressor(RegressorMixin, _Estimator):
         method: As in `nllfit.fit`.
         formula: With no left side, such as `"a + s(b) + offset(log(n)); sigma ~ a"`. By default, every column.
         seed: For whatever the method draws at random.
+        time: As in `nllfit.fit`: a column of X, by which the latest rows are held out.
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -113,9 +136,18 @@ class Regressor(RegressorMixin, _Estimator):
         tags.target_tags.positive_only = family is not None and family.support.lower == 0
         return tags
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """The weights are frequencies."""
-        return self._fit(X, _target(y), sample_weight)
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """The weights are frequencies. `groups`, and `X_val` with `y_val`, are `nllfit.fit`'s group and validation."""
+        return self._fit(X, _target(y), sample_weight, groups, X_val, None if y_val is None else _target(y_val))
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._distribution(X).mean()
@@ -130,16 +162,26 @@ class Classifier(ClassifierMixin, _Estimator):
         method: str | Method = "additive",
         formula: str | None = None,
         seed: int = 0,
+        time: str | None = None,
     ) -> None:
-        super().__init__(family, method, formula, seed)
+        super().__init__(family, method, formula, seed, time)
 
     def __sklearn_tags__(self) -> Any:
         tags, family = super().__sklearn_tags__(), _known_family(self.family)
         tags.classifier_tags.multi_class = family is None or family.support is not BINARY
         return tags
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """The weights are frequencies. An ordinal family takes its order from a pandas categorical, or from numbers."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """As in `Regressor`. An ordinal family takes its order from a pandas categorical, or from numbers."""
         if is_auto(self.family):
             raise InputError("A Classifier has no family 'auto'. Use categorical, or ordinal for ordered classes.")
         family, values = get_family(self.family), _target(y)
@@ -155,7 +197,8 @@ class Classifier(ClassifierMixin, _Estimator):
             names = [str(as_level(value)) for value in self.classes_]
             y = pd.Series(pd.Categorical.from_codes(self.classes_.searchsorted(values), names))
         is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-        return self._fit(X, pd.Series(y) if is_declared else values, sample_weight)
+        y_val = None if y_val is None else _target(y_val)
+        return self._fit(X, pd.Series(y) if is_declared else values, sample_weight, groups, X_val, y_val)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """In the order of `classes_`. A class whose rows all had no weight has no chance."""
@@ -185,19 +228,50 @@ def predict_interval(estimator: Any, X: Any, level: float = 0.9) -> pd.DataFrame
     return bounds.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else bounds
 
 
-def nll_scorer(estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-    """For `scoring=`. It is minus the mean NLL, since scikit-learn takes higher for better."""
-    cases = _cases(estimator, X, y, sample_weight)
-    return -float(np.average(nll(cases.distribution, cases.observed), weights=cases.observed.weights))
+class _Scorer:
+    """Minus a mean loss, since scikit-learn takes higher for better. Under metadata routing it asks for the weights."""
+
+    def __init__(self, name: str, losses: Callable[[Cases], NDArray[np.float64]]) -> None:
+        self.__name__, self._losses = name, losses
+        self._request: bool | str | None = True
+
+    def __call__(self, estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        cases = _cases(estimator, X, y, sample_weight)
+        return -float(np.average(self._losses(cases), weights=cases.observed.weights))
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """A copy that takes the weights under another name, or with False, ignores them."""
+        scorer = copy(self)
+        scorer._request = sample_weight
+        return scorer
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=self.__name__)
+        request.score.add_request(param="sample_weight", alias=self._request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each this, where routing is off."""
+        return True
 
 
-def crps_scorer(estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-    """For `scoring=`. It is minus the mean CRPS."""
-    cases = _cases(estimator, X, y, sample_weight)
+def _nll(cases: Cases) -> NDArray[np.float64]:
+    return nll(cases.distribution, cases.observed)
+
+
+def _crps(cases: Cases) -> NDArray[np.float64]:
     if cases.family.has_classes or not is_plain(cases.observed):
         raise InputError("Classes, and censored or truncated rows, have no CRPS. Use nll_scorer.")
-    scores = cases.distribution.crps(cases.observed.y / cases.observed.given.get("count", 1))
-    return -float(np.average(scores, weights=cases.observed.weights))
+    return cases.distribution.crps(cases.observed.y / cases.observed.given.get("count", 1))
+
+
+nll_scorer = _Scorer("nll_scorer", _nll)
+"""For `scoring=`. It is minus the mean NLL, since scikit-learn takes higher for better."""
+crps_scorer = _Scorer("crps_scorer", _crps)
+"""For `scoring=`. It is minus the mean CRPS."""
 
 
 def _cases(estimator: Any, X: Any, y: ArrayLike, weights: ArrayLike | None) -> Cases:
@@ -230,6 +304,12 @@ def _target(y: Any) -> NDArray[Any]:
     if not (values.ndim == 1 and values.dtype.kind == "f" and np.isfinite(values).all()):
         assert_all_finite(values := column_or_1d(y, warn=True), input_name="y")
     return values
+
+
+def _unused_name(name: str, table: Table) -> str:
+    while name in table.names:
+        name += "_"
+    return name
 
 
 def _has_names(X: Any) -> bool:

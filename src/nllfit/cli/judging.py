@@ -23,6 +23,7 @@ from nllfit.cli.arguments import (
     as_data,
     check_output,
 )
+from nllfit.cli.modelling import print_warning
 
 
 def score(
@@ -42,6 +43,7 @@ def score(
 ) -> None:
     """Print how well a saved model predicts some rows, with the standard error of each score."""
     from nllfit.fits.applying import open_data
+    from nllfit.fits.familiar import unfamiliar_warning
     from nllfit.report import display
     from nllfit.report.verdict import Verdict
     from nllfit.storage import load
@@ -56,6 +58,7 @@ def score(
     if as_json:
         result = {"scores": display.as_object(verdict.scores), "level": level, "in_sample": verdict.is_in_sample}
         print(json.dumps(result | {"n_rows": verdict.tally.used, "left_out": verdict.tally.incomplete}, indent=2))
+        print_warning(unfamiliar_warning(verdict.unfamiliar))
     else:
         print(display.as_text([verdict.scores, *verdict.remarks()]))
 

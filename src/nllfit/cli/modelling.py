@@ -26,12 +26,22 @@ from nllfit.cli.arguments import (
 )
 
 
+def print_warning(message: str | None) -> None:
+    from nllfit.report.display import printable
+
+    if message:
+        print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
 def fit(
     data: Data,
     formula: Annotated[str, typer.Argument(help="Such as 'rent ~ area + location; sigma ~ area'.")],
     family: Annotated[str, typer.Option(help="See 'nllfit families'.")] = "normal",
     method: Annotated[str, typer.Option(help="Such as 'additive(errors=robust)'.")] = "additive",
     weights: Weights = None,
+    group: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out rows with one value together.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out the latest rows.")] = None,
+    validation: Annotated[str | None, typer.Option(metavar="DATA", help="Judge on these, and hold none out.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model here.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="PAGE", help="Write an HTML report here.")] = None,
     as_json: AsJson = False,
@@ -45,14 +55,16 @@ def fit(
     scheduler: Scheduler = None,
 ) -> None:
     """Fit a model and print its summary."""
-    from nllfit.report.display import printable
+    from nllfit.api import fit_quietly
+    from nllfit.fits.hold_out import HoldOut
     from nllfit.report.summary import as_object, summarise
-    from nllfit.selection.auto import fit_quietly
 
-    check_output(out, data)
-    check_output(report, data, out)
+    check_output(out, data, validation)
+    check_output(report, data, validation, out)
     table = as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler)
-    model = fit_quietly(formula, table, family, method=method, weights=weights, seed=seed)
+    judged = None if validation is None else as_data(validation, sheet, decimal, day_first, missing, keep_case)
+    hold_out = HoldOut(group, time, judged)
+    model = fit_quietly(formula, table, family, method=method, weights=weights, seed=seed, hold_out=hold_out)
     if out:
         model.save(out)
     print(
@@ -60,7 +72,7 @@ def fit(
         flush=True,
     )
     for warning in model.warnings:
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+        print_warning(warning)
     if report:
         model.report(table, report)
 
@@ -81,12 +93,14 @@ def predict(
     scheduler: Scheduler = None,
 ) -> None:
     """Write the data's columns, then each row's mean, interval, parameters and quantiles."""
+    from nllfit.fits.familiar import unfamiliar_warning
     from nllfit.report.predictions import Predictions
     from nllfit.storage import load
 
     check_output(out, data, model)
     predictions = Predictions(load(model), level, as_levels(quantiles), zscores)
-    predictions.write(as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler), out)
+    counts = predictions.write(as_data(data, sheet, decimal, day_first, missing, keep_case, stream, scheduler), out)
+    print_warning(unfamiliar_warning(counts))
 
 
 def summary(model: SavedModel, as_json: AsJson = False) -> None:

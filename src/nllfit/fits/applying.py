@@ -1,9 +1,10 @@
 """Applying a fit's record to rows."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,7 @@ import pandas as pd
 from nllfit.blocks import Blocks
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family, Level, Params
-from nllfit.families.distribution import Distribution
-from nllfit.families.maths import Array
+from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.observed import Observed
 from nllfit.fits.outcome import Outcome
 from nllfit.fits.predictor import Doubt, Quantity
@@ -23,6 +23,9 @@ from nllfit.tables.table import Table
 
 _IN_MEMORY = "Other than to predict, score or report, a model"
 _ENDS = pd.Index(["lower", "upper"])
+
+Counts: TypeAlias = Counter[str]
+"""The unfamiliar rows, by column."""
 
 
 class Labelled(NamedTuple):
@@ -98,17 +101,44 @@ def read_labelled(record: Record, data: Any, weights: Any = None) -> Labelled:
 
 
 def predict(record: Record, data: Any, uncertainty: bool = False) -> Distribution:
-    parts = list(open_data(record, data).tables().each(partial(_locate, record, uncertainty)))
-    family, located, given = parts[0]
-    if len(parts) > 1:
-        located = Doubt.joined([located for _, located, _ in parts])
-        given = {name: np.concatenate([given[name] for _, _, given in parts]) for name in given}
-    return record.fit.predictor.distribution(family, located, given)
+    return predict_and_count(record, data, uncertainty)[0]
 
 
-def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params]:
+def predict_and_count(record: Record, data: Any, uncertainty: bool = False) -> tuple[Distribution, Counts]:
+    parts = open_data(record, data).tables().each(partial(_locate, record, uncertainty))
+    families, doubts, givens, counts = zip(*parts, strict=True)
+    located, given = doubts[0], givens[0]
+    if len(doubts) > 1:
+        located = Doubt.joined(doubts)
+        given = {name: np.concatenate([part[name] for part in givens]) for name in given}
+    return record.fit.predictor.distribution(families[0], located, given), _total(counts)
+
+
+def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params, Counts]:
     family, frame, given = _read_inputs(record, table)
-    return family, record.fit.predictor.locate(family, frame, uncertainty), given
+    return family, record.fit.predictor.locate(family, frame, uncertainty), given, count_unfamiliar(record, frame)
+
+
+def count_unfamiliar(record: Record, frame: Frame, with_dropped: bool = True) -> Counts:
+    return record.familiar.count(frame, with_dropped) if record.familiar else Counter()
+
+
+def _total(counts: Sequence[Counts]) -> Counts:
+    return sum(counts[1:], counts[0])
+
+
+def unfamiliar_table(record: Record, data: Any) -> pd.DataFrame:
+    if (familiar := record.familiar) is None:
+        raise InputError("This model's file does not say what its inputs were like. Fit the model again.")
+    columns = input_columns(record)
+
+    def of_block(table: Table) -> tuple[pd.DataFrame, Counts]:
+        with_gaps = [replace(variable, optional=True) for variable in record.fit.predictor.variables]
+        flags = familiar.flags(read_frame(table, with_gaps))
+        index = pd.RangeIndex(table.n_rows) if table.index is None else table.index
+        return pd.DataFrame({name: flags.get(name, False) for name in columns}, index), Counter()
+
+    return stacked(open_data(record, data).tables(), of_block)[0]
 
 
 def check_level(level: float) -> None:
@@ -116,24 +146,34 @@ def check_level(level: float) -> None:
         raise InputError(f"The level is a probability such as 0.9, not {level!r}.")
 
 
-def interval_table(record: Record, data: Any, level: float, of: str | float) -> pd.DataFrame:
+def interval_table(record: Record, data: Any, level: float, of: str | float) -> tuple[pd.DataFrame, Counts]:
     check_level(level)
 
-    def of_block(table: Table) -> pd.DataFrame:
-        return pd.DataFrame(np.column_stack(interval(record, table, level, of)), table.index, _ENDS.view())
+    def of_block(table: Table) -> tuple[pd.DataFrame, Counts]:
+        family, frame, given = _read_inputs(record, table)
+        bounds = np.column_stack(_bounds(record, family, frame, given, level, of))
+        return pd.DataFrame(bounds, table.index, _ENDS.view()), count_unfamiliar(record, frame)
 
     return stacked(open_data(record, data).tables(), of_block)
 
 
-def stacked(tables: Blocks[Table], function: Callable[[Table], pd.DataFrame]) -> pd.DataFrame:
+def stacked(
+    tables: Blocks[Table], function: Callable[[Table], tuple[pd.DataFrame, Counts]]
+) -> tuple[pd.DataFrame, Counts]:
     """A result for every row, under the data's own index if they have one."""
-    parts, has_index = zip(*tables.each(lambda table: (function(table), table.index is not None)), strict=True)
-    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=not has_index[0])
+    results = tables.each(lambda table: (*function(table), table.index is not None))
+    parts, counts, has_index = zip(*results, strict=True)
+    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=not has_index[0]), _total(counts)
 
 
-def interval(record: Record, table: Table, level: float, of: str | float) -> tuple[Array, Array]:
+def interval(record: Record, table: Table, level: float, of: str | float) -> tuple[Floats, Floats]:
     check_level(level)
-    family, frame, given = _read_inputs(record, table)
+    return _bounds(record, *_read_inputs(record, table), level, of)
+
+
+def _bounds(
+    record: Record, family: Family, frame: Frame, given: Params, level: float, of: str | float
+) -> tuple[Floats, Floats]:
     if of != "y":
         with np.errstate(all="ignore"):
             return record.fit.predictor.bounds(family, frame, _quantity(of, family, given), level)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nllfit.errors import InputError, listed
-from nllfit.families.base import Family, Params
-from nllfit.families.maths import Array
+from nllfit.families.base import Family, Parameter, Params
+from nllfit.families.distribution import Floats
 from nllfit.families.observed import Observed, Range
 from nllfit.families.support import BINARY
 from nllfit.families.wrappers.mean_of import Total, to_sum
@@ -32,10 +33,12 @@ class Outcome:
             raise InputError(
                 f"{family} needs its trials: write {response.name} | trials(n). For 0 or 1, use bernoulli."
             )
-        has_limits = any(role.endswith(("lower", "upper", "event")) for role in parts)
-        if has_limits and family.has_classes:
+        limits = [role for role in parts if role.endswith(("_lower", "_upper"))]
+        if family.has_classes and (limits or "event" in parts):
             raise InputError(f"A {family.name} response cannot be censored or truncated.")
-        roles = {role: Variable(code, "limit" if role.endswith("er") else "numbers") for role, code in parts.items()}
+        roles = {role: Variable(code) for role, code in parts.items()}
+        for role in limits:
+            roles[role] = Variable(parts[role], "limit")
         if family.has_classes and "y" in parts and "mean_of" not in parts:
             is_zero_or_one = family.support is BINARY and family.levels == (0, 1)
             roles["y"] = infer_variable(parts["y"], table) if is_zero_or_one else Variable(parts["y"], "labels")
@@ -65,15 +68,18 @@ class Outcome:
         except InputError as error:
             raise InputError(f"Cannot use {str(y)!r} as the response. {error}") from None
 
-    def fingerprint(self, frame: Frame) -> Array:
-        """The number of rows, and the sums of the response and of its square. Compare two with a tolerance."""
+    def numbers(self, frame: Frame) -> Floats:
+        """One finite number that stands for each row's response: its value, its class's place or its lower limit."""
         variable = self.roles.get("y") or self.roles["between_lower"]
-        y = (
-            frame[variable].positions(self.stated.levels)[frame[variable].codes]
-            if self.has_labels
-            else frame.vector(variable)
-        )
-        y = np.nan_to_num(y, posinf=0, neginf=0) if variable.kind == "limit" else y
+        if self.has_labels:
+            labels = frame[variable]
+            return labels.positions(self.stated.levels)[labels.codes].astype(float)
+        y = frame.vector(variable)
+        return np.nan_to_num(y, posinf=0, neginf=0) if variable.kind == "limit" else y
+
+    def fingerprint(self, frame: Frame) -> Floats:
+        """The number of rows, and the sums of the response and of its square. Compare two with a tolerance."""
+        y = self.numbers(frame)
         with np.errstate(all="ignore"):
             return np.array([len(y), y.sum(), np.einsum("i,i", y, y)], dtype=float)
 
@@ -98,14 +104,23 @@ class Outcome:
         return Observed(y, frame.weights, reader.given, censored, truncated)
 
 
+def _share_of_zeros(family: Family) -> Parameter | None:
+    """The parameter that sets the chance of a separate part at 0. A mixture's shares are a vector."""
+    if not family.support.closed or family.support.lower != 0:
+        return None
+    return next((p for p in family.parameters if p.role == "share" and not p.columns), None)
+
+
 @dataclass
 class _Reader:
+    """Reads one frame's response, and checks it against the family's support."""
+
     outcome: Outcome
     family: Family
     frame: Frame
     given: Params
 
-    def read(self, role: str, absent: float = np.nan) -> Array:
+    def read(self, role: str, absent: float = np.nan) -> Floats:
         """A role's values as the family counts them, with `absent` where they are empty."""
         if role not in self.outcome.roles:
             return np.full(self.frame.n_rows, absent)
@@ -119,16 +134,17 @@ class _Reader:
         values = to_sum(self.family, values, self.given["count"]) if "count" in self.given else values
         return np.where(np.isnan(values), absent, values) if variable.kind == "limit" else values
 
-    def require(self, holds: Array, role: str, rule: str) -> None:
+    def require(self, holds: NDArray[np.bool_], role: str, rule: str) -> None:
         if role in self.outcome.roles:
             self.frame.require(holds, self.outcome.roles[role], rule)
 
     @property
-    def top(self) -> Array:
+    def top(self) -> Floats | float:
+        """The greatest value that each row's response can take."""
         is_trials = "trials" in self.given or self.outcome.stated.support is BINARY
         return next(iter(self.given.values())) if is_trials and self.given else self.family.support.upper
 
-    def require_support(self, y: Array, role: str, exempt: Array = False) -> None:
+    def require_support(self, y: Floats, role: str, exempt: NDArray[np.bool_] | bool = False) -> None:
         support, name = self.family.support, self.outcome.stated.name
         if not (inside := support.contains(y) | exempt).all():
             subject = "times its count, " if "count" in self.given and support.discrete else ""
@@ -139,7 +155,7 @@ class _Reader:
         if self.given:
             self.require((y <= self.top) | exempt, role, "there cannot be more successes than trials")
 
-    def event(self, lower: Array, upper: Array) -> Range:
+    def event(self, lower: Floats, upper: Floats) -> Range:
         """lower ≤ Y ≤ upper, in the form lower < Y ≤ upper, with an end that excludes nothing left open."""
         support = self.family.support
         if support.discrete:
@@ -147,7 +163,7 @@ class _Reader:
         lower = np.where(lower <= support.lower, -np.inf, lower - support.discrete)
         return lower, np.where(upper >= self.top, np.inf, upper)
 
-    def value(self) -> tuple[Array, Range | None]:
+    def value(self) -> tuple[Floats, Range | None]:
         y, roles = self.read("y"), self.outcome.roles
         if not any(role.startswith(("event", "censored")) for role in roles):
             self.require_support(y, "y")
@@ -165,11 +181,13 @@ class _Reader:
                 ~waiting | (y >= support.lower), "y", f"a {self.family.name} response is {support.description}"
             )
             later = np.floor(y) if support.discrete else np.where((y > support.lower) | support.closed, y, -np.inf)
-            lower, upper, hidden = np.where(waiting, later, lower), np.where(waiting, np.inf, upper), hidden | waiting
+            lower = np.where(waiting, later, lower)
+            upper = np.where(waiting, np.inf, upper)
+            hidden = hidden | waiting
         self.require_support(y, "y", exempt=hidden)
         return self.censor(np.clip(y, floor, ceiling), lower, upper, hidden, "y")
 
-    def interval(self) -> tuple[Array, Range | None]:
+    def interval(self) -> tuple[Floats, Range | None]:
         first, last = self.read("between_lower", -np.inf), self.read("between_upper", np.inf)
         self.require(first <= last, "between_lower", "it cannot be above the interval's upper end")
         self.require_support(first, "between_lower", exempt=first < last)
@@ -178,11 +196,12 @@ class _Reader:
             middle = np.select([np.isinf(first), np.isinf(last)], [last, first], (first + last) / 2)
         return self.censor(middle, lower, upper, first < last, "between_upper")
 
-    def censor(self, y: Array, lower: Array, upper: Array, hidden: Array, role: str) -> tuple[Array, Range]:
+    def censor(
+        self, y: Floats, lower: Floats, upper: Floats, hidden: NDArray[np.bool_], role: str
+    ) -> tuple[Floats, Range]:
         support = self.family.support
-        possible = (
-            (lower < upper) & (lower < self.top) & (upper >= support.lower if support.closed else upper > support.lower)
-        )
+        reaches_support = upper >= support.lower if support.closed else upper > support.lower
+        possible = (lower < upper) & (lower < self.top) & reaches_support
         self.require(possible | ~hidden, role, f"that leaves no value that a {self.family.name} response can take")
         # Starting values are computed from y, so a censored row needs a legal one.
         y = np.minimum(np.floor(y), self.top) if support.discrete else y
@@ -191,7 +210,7 @@ class _Reader:
         y = np.where(legal, y, np.minimum(np.floor(stand_in), self.top) if support.discrete else stand_in)
         return y, (np.where(hidden, lower, np.nan), np.where(hidden, upper, np.nan))
 
-    def truncation(self, y: Array, censored: Range | None) -> Range | None:
+    def truncation(self, y: Floats, censored: Range | None) -> Range | None:
         if not any(role.startswith("truncated") for role in self.outcome.roles):
             return None
         first, last = self.read("truncated_lower", -np.inf), self.read("truncated_upper", np.inf)
@@ -201,8 +220,10 @@ class _Reader:
             variable = self.outcome.roles.get(role)
             if variable and not variable.columns and len(end) and np.isfinite(limit[0]) and np.isinf(end).all():
                 raise InputError(self._idle_limit(role.removeprefix("truncated_"), variable.code))
-        if self.family.name in ("zero_inflated", "hurdle") and len(first) and (first > 0).all():
-            raise InputError(f"With every 0 truncated, nothing is left to estimate pi from. Drop {self.family.name}.")
+        if (zeros := _share_of_zeros(self.family)) and len(first) and (first > 0).all():
+            raise InputError(
+                f"With every 0 truncated, nothing is left to estimate {zeros.name} from. Drop {self.family.name}."
+            )
         inside = (y >= first) & (y <= last)
         if censored:
             overlap = np.maximum(censored[0], lower) < np.minimum(censored[1], upper)

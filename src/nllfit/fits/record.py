@@ -5,8 +5,10 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
+from nllfit.fits.familiar import Familiar
 from nllfit.fits.predictor import Predictor
 from nllfit.fits.problem import Problem
+from nllfit.fits.sketch import Sketch
 from nllfit.formula.response import Response
 from nllfit.plumbing.schema import stored
 from nllfit.plumbing.spelling import write_call
@@ -45,7 +47,7 @@ class Fit:
     """The degrees of freedom for a likelihood-ratio test, where a penalty makes them differ from `edf`."""
 
 
-@stored("model", "formula response family method weights n_rows total_weight fingerprint warnings fit")
+@stored("model", "formula response family method weights n_rows total_weight fingerprint warnings fit familiar sketch")
 @dataclass(frozen=True)
 class Record:
     """Everything that a model knows, and that its file holds."""
@@ -62,6 +64,10 @@ class Record:
     """Sums over the response, by which to tell whether other rows are the ones that were fitted."""
     warnings: list[str]
     fit: Fit
+    familiar: Familiar | None = None
+    """What the fitted inputs were like. A file in format 1 does not say."""
+    sketch: Sketch | None = None
+    """By which to know the fitted rows again, even if a few are dropped or rounded."""
 
 
 class Method:
@@ -72,6 +78,11 @@ class Method:
     """What its fit holds. Naming it here imports it, so that a saved model opens without importing JAX."""
     works_in_blocks: ClassVar[bool] = False
     """Whether it can fit streamed files and Dask frames. Any other method is refused them before they are read."""
+
+    @property
+    def holds_rows_out(self) -> bool:
+        """Whether it judges itself on rows that it does not fit. Only then does it take a `Problem.hold_out`."""
+        return False
 
     @property
     def columns(self) -> list[str]:

@@ -15,6 +15,17 @@ from nllfit.families.wrappers.blend import Blend
 from nllfit.plumbing.schema import stored
 
 _SAMPLE_ROWS = 2000
+_COARSE_STEP = 1 / 8
+"""As a share of the standard deviation of y."""
+_NUDGE = 0.01
+"""The step of a finite difference, in units of an output."""
+_NATS_A_UNIT = 0.8
+"""How much a row's log-likelihood changes, on average, for each unit of output. A normal's mean has this: E|z|."""
+_LOG_LOCATION_BOUND, _LOCATION_BOUND, _OTHER_BOUND = 30.0, 1e6, 12.0
+"""The most that an output may be: of a location on a log or logit scale, of one in the units of y, and of any other."""
+_HEAVIEST_VARIANCE = 20.0
+"""In units of the squared spread. A shape that gives more is on its way to an infinite variance."""
+_BISECTIONS = 50
 
 
 @stored("learning.head", "start unit walls widening")
@@ -27,12 +38,16 @@ class Head:
     unit: Array
     """0 for a parameter that offsets alone give."""
     walls: Array
-    """(2, k)."""
+    """The lower and upper bounds of the outputs, (2, k)."""
     widening: Array
     """How the log of the distribution's spread follows each output, other than the location's."""
 
     def raw(self, outputs: Array, offsets: Array) -> Array:
         return self.start + self.unit * outputs.clip(*self.walls) + offsets
+
+    def bulk(self, family: Family, outputs: Array, offsets: Array, given: Params) -> tuple[Array, Array]:
+        """Roughly the centre and the spread of each row's distribution."""
+        return family.bulk(**natural(family.linked(self.raw(outputs, offsets))), **given)
 
 
 def row_logliks(family: Family, raw: Array, observed: Observed) -> Array:
@@ -64,10 +79,11 @@ def _units(family: Family, observed: Observed, raw: Array) -> Array:
             "The likelihood is 0 at the starting values. Check that offsets are on the link scale, as in "
             "offset(log(exposure)), or use the default links."
         )
-    for j in (j for p, at in family.layout() if not p.link.unitless for j in range(at.start, at.stop)):
+    in_units_of_y = [j for j, owner in enumerate(family.owners) if not family.parameters[owner].link.unitless]
+    for j in in_units_of_y:
         for _ in range(60):
-            moved = row_logliks(family, (raw + 0.01 * units[j] * np.eye(len(units))[j])[:, None], observed)
-            ratio = np.nan_to_num(0.008 / np.abs(moved - logliks).mean(), nan=0).clip(1e-3, 1e3)
+            moved = row_logliks(family, (raw + _NUDGE * units[j] * np.eye(len(units))[j])[:, None], observed)
+            ratio = np.nan_to_num(_NUDGE * _NATS_A_UNIT / np.abs(moved - logliks).mean(), nan=0).clip(1e-3, 1e3)
             if 0.9 < ratio < 1.1:
                 break
             units[j] *= ratio
@@ -82,11 +98,17 @@ def _recording_step(family: Family, observed: Observed) -> float:
     A mixture always could. A single peak can only where the step is a good part of the whole spread of y.
     """
     exact = observed.y[observed.exact_rows]
-    distinct = np.unique(exact := exact[exact > family.support.lower])
+    exact = exact[exact > family.support.lower]
+    distinct = np.unique(exact)
     if family.support.discrete or family.given or not 1 < len(distinct) < len(exact) / 2:
         return 0.0
     step = np.quantile(np.diff(distinct), 0.1)
-    return step if isinstance(family, Blend) or step > exact.std() / 8 else 0.0
+    return step if _is_mixture(family) or step > _COARSE_STEP * exact.std() else 0.0
+
+
+def _is_mixture(family: Family) -> bool:
+    """Whether it has several components, and so a vector of shares."""
+    return any(parameter.role == "share" and parameter.columns for parameter in family.parameters[1:])
 
 
 @dataclass
@@ -106,20 +128,21 @@ class _Probe:
         return np.arange(len(self.unit)) < len(self.family.parameters[0].labels)
 
     def widening(self) -> Array:
-        if isinstance(self.family, Blend):  # Its spread says little about how sharp any one component is.
+        if _is_mixture(self.family):  # Its spread says little about how sharp any one component is.
             return np.zeros(len(self.unit))
         with suppress(InputError):  # A user's own family may state no moments.
-            steps = 0.01 * np.eye(len(self.unit))
+            steps = _NUDGE * np.eye(len(self.unit))
             wider, narrower = (self.family.bulk(**self.params(side * steps))[1] for side in (1, -1))
-            return np.nan_to_num(np.log(wider / narrower) / 0.02, posinf=0, neginf=0) * ~self.is_location
+            return np.nan_to_num(np.log(wider / narrower) / (2 * _NUDGE), posinf=0, neginf=0) * ~self.is_location
         return np.zeros(len(self.unit))
 
     def walls(self, step: float) -> Array:
         """How far each output can go either way with a legal distribution, a finite variance, and no spike."""
         k = len(self.unit)
         is_unitless = np.array([p.link.unitless for p in self.family.parameters for _ in p.labels])
-        reach = np.where(self.is_location, np.where(is_unitless, 30.0, 1e6), 12.0)
-        directions, spared = np.vstack([-np.diag(reach), np.diag(reach)]), np.tile(self.is_location, 2)
+        farthest = np.where(self.is_location, np.where(is_unitless, _LOG_LOCATION_BOUND, _LOCATION_BOUND), _OTHER_BOUND)
+        directions = np.vstack([-np.diag(farthest), np.diag(farthest)])
+        spared = np.tile(self.is_location, 2)
         usual, usual_variance = self._spread(self.params(np.zeros((1, k))))
         # A normal density of this spread gives one recorded value a probability of 1.
         least = np.clip(step / np.exp(LOG_SQRT_2PI), 1e-6 * usual.min(), 0.9 * usual.min())
@@ -128,14 +151,15 @@ class _Probe:
             params = self.params(shares[:, None] * directions)
             legal = [p.domain.contains(params[p.name]).reshape(2 * k, -1).all(axis=1) for p in self.family.parameters]
             spread, variance = self._spread(params)
-            is_finite = (variance < 20 * spread**2) | (variance <= usual_variance) | ~np.isfinite(usual_variance)
+            is_no_worse = (variance <= usual_variance) | ~np.isfinite(usual_variance)
+            is_finite = (variance < _HEAVIEST_VARIANCE * spread**2) | is_no_worse
             return np.all(legal, axis=0) & (spared | (~(spread < least) & is_finite).all(axis=1))
 
         good, bad = np.where(is_sound(np.ones(2 * k)), 1.0, 0.0), np.ones(2 * k)
-        for _ in range(50):
+        for _ in range(_BISECTIONS):
             middle = (good + bad) / 2
             good, bad = np.where(is_sound(middle), [middle, bad], [good, middle])
-        return good.reshape(2, k) * [-reach, reach]
+        return good.reshape(2, k) * [-farthest, farthest]
 
     def _spread(self, params: Params) -> tuple[Array, Array]:
         """Each component's spread and variance, (rows, components)."""

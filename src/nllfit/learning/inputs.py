@@ -135,9 +135,12 @@ class Encoder:
     def extra_width(self) -> int:
         return self.whitening.shape[1]
 
-    def encode(self, frame: Frame) -> tuple[Features, Strangeness]:
+    def require_widths(self, frame: Frame) -> None:
         for number in self.numbers:
-            number.term.build(frame)  # Checks its width.
+            number.term.build(frame)
+
+    def encode(self, frame: Frame) -> tuple[Features, Strangeness]:
+        self.require_widths(frame)
         count, places = frame.n_rows, [factor.codes(frame) for factor in self.categories]
         widths = self.direct_width, self.extra_width, self.ranked_width
         direct, extra, ranks = (np.empty((count, width), np.float32) for width in widths)
@@ -146,7 +149,7 @@ class Encoder:
 
         def fill(first: int) -> None:
             rows = slice(first, min(first + _CHUNK, count))
-            values = [_dense(frame[number.term.variable][rows]) for number in self.numbers]
+            values = [as_dense(frame[number.term.variable][rows]) for number in self.numbers]
             parts = self._encode_rows(rows.stop - first, values, [codes[rows] for codes in places])
             for whole, part in zip((*features, *strangeness), parts, strict=True):
                 whole[rows] = part
@@ -191,9 +194,9 @@ class _Survey(NamedTuple):
 
     @staticmethod
     def of(values: Array, chosen: Array) -> "_Survey":
-        blocks = (_dense(values[first : first + _CHUNK]) for first in range(0, values.shape[0], _CHUNK))
+        blocks = (as_dense(values[first : first + _CHUNK]) for first in range(0, values.shape[0], _CHUNK))
         ranges = (_Survey([], np.fmin.reduce(b), np.fmax.reduce(b), np.isnan(b).any(axis=0)) for b in blocks)
-        return reduce(_Survey.merged, ranges)._replace(sample=[_dense(values[chosen])])
+        return reduce(_Survey.merged, ranges)._replace(sample=[as_dense(values[chosen])])
 
     def merged(self, other: "_Survey") -> "_Survey":
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
@@ -259,7 +262,7 @@ def _learn_category(variable: Variable, frames: Frames, plain: bool) -> Category
     return Category(variable, levels, counts / total, embedded)
 
 
-def _dense(values: Array) -> Array:
+def as_dense(values: Array) -> Array:
     values = values.toarray() if sparse.issparse(values) else values
     return np.asarray(values[:, None] if values.ndim == 1 else values, dtype=float)
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family
-from nllfit.families.distribution import Distribution
-from nllfit.families.maths import Array
+from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.observed import Observed
 from nllfit.fits.applying import Labelled, check_level, read_labelled
 from nllfit.fits.record import Record
@@ -63,11 +62,11 @@ class Cases:
         frame = Frame(self.frame.table.take(chosen), {name: v[chosen] for name, v in self.frame.values.items()})
         return replace(self, frame=frame, observed=replace(self.observed[chosen], weights=frame.weights))
 
-    def row_scores(self, level: float) -> dict[str, Array]:
+    def row_scores(self, level: float) -> dict[str, Floats]:
         check_level(level)
         return row_scores(self.distribution, lambda: self.predict(uncertainty=True), self.observed, level)
 
-    def residuals(self, seed: int = 0) -> Array:
+    def residuals(self, seed: int = 0) -> Floats:
         if not self.family.ordered:
             raise InputError("Classes with no order have no residuals. Check them with plot.calibration.")
         return quantile_residuals(self.distribution, self.observed, seed)
@@ -85,7 +84,7 @@ def left_out(tally: Tally) -> str | None:
     return f"{tally.incomplete:,} of {tally.given:,} rows were not scored, for missing values ({tally.by_column})."
 
 
-def residuals(record: Record, data: Any, seed: int = 0) -> Array:
+def residuals(record: Record, data: Any, seed: int = 0) -> Floats:
     """Each row's quantile residual, with NaN in the rows that lack an input or the response."""
     cases = Cases.read(record, data)
     return cases.source.spread_out(cases.residuals(seed))

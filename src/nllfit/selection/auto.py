@@ -1,7 +1,8 @@
 """`family="auto"`: cross-validate the families that suit the response, and fit the simplest of the best."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,24 @@ import pandas as pd
 from nllfit.errors import InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
-from nllfit.families.maths import Array
+from nllfit.families.distribution import Floats
+from nllfit.fits.advice import mass_below_zero
+from nllfit.fits.hold_out import HoldOut
 from nllfit.fits.record import Method
-from nllfit.fitting import fit_model
-from nllfit.formula.frame import infer_variable
+from nllfit.formula.design import atom_variables
+from nllfit.formula.frame import Variable, infer_variable, read_frame
+from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Formula, parse_formula
+from nllfit.learning.folds import Divider
+from nllfit.learning.splitter import Splitter
 from nllfit.methods import get_method
 from nllfit.model import Model
 from nllfit.plumbing.progress import progress_bar
 from nllfit.report.cases import Cases
 from nllfit.scores.likelihood import nll
-from nllfit.selection.candidates import Candidate, Trial
+from nllfit.selection.candidates import Candidate, HeldOut, Trial
 from nllfit.selection.measures import observe
-from nllfit.selection.ranking import Contest, plain_loss
+from nllfit.selection.ranking import Contest, ValidationContest
 
 COUNTS = ("poisson", "negative_binomial")
 EXTRA_ZEROS = ("zero_inflated(poisson)", "zero_inflated(negative_binomial)", "hurdle(negative_binomial)")
@@ -40,34 +46,46 @@ A rule in standard errors would keep the normal for heavy tails, where one row m
 """
 LEAST_MEASUREMENT = 10
 """Whole numbers that are never below this may be counts, or measurements that were rounded."""
+NEGLIGIBLE_MASS = 0.01
+"""The most that a family may put below 0, on average, for a response that is never negative."""
+FEWEST_FOR_SIGN = 20
+"""With fewer rows, that none is negative says little."""
 
 
 def is_auto(family: str | Family) -> bool:
     return isinstance(family, str) and family.strip() == "auto"
 
 
-def fit_quietly(
+class AnyCandidate(Candidate):
+    """A candidate whose family may be "auto"."""
+
+    def fit(self, data: Any, weights: Any, seed: int, hold_out: HoldOut, reserved: Sequence[str]) -> Model:
+        if not is_auto(self.family):
+            return super().fit(data, weights, seed, hold_out, reserved)
+        options = {"weights": weights, "seed": seed, "reserved": reserved}
+        return fit_best_family(self.formula, data, method=self.method, hold_out=hold_out, **options)
+
+
+def fit_best_family(
     formula: str,
     data: Any,
-    family: str | Family,
     *,
     method: str | Method,
     weights: Any,
     seed: int,
-    group: str | None = None,
+    hold_out: HoldOut,
+    reserved: Sequence[str] = (),
 ) -> Model:
-    """`fit_model`, for a family that may be "auto"."""
-    if not is_auto(family):
-        return fit_model(formula, data, family, method=method, weights=weights, seed=seed, group=group)
+    """It takes the arguments of `fit_model`, but for the family."""
     parsed, method = parse_formula(formula), get_method(method)
-    trial = Trial(data, [formula], weights, seed)
-    trial.group = group  # Its own folds are random, for few groups may be left.
+    trial = Trial(data, [formula], weights, seed, hold_out.group, hold_out.time)
+    trial.reserved += reserved
     with progress_bar("Choosing a family"):
         families = suitable_families(parsed, trial)
         family, note = families[0], f"The family {families[0]} is the only one that suits this response and formula."
         if len(families) > 1:
-            family, note = _choose({name: Candidate(formula, name, method) for name in families}, trial)
-        record = fit_model(formula, data, family, method=method, weights=weights, seed=seed, group=group).record
+            family, note = _choose(parsed, families, method, trial, hold_out)
+        record = Candidate(formula, family, method).fit(data, weights, seed, hold_out, trial.reserved).record
     return Model(replace(record, fit=replace(record.fit, notes=[note, *record.fit.notes])))
 
 
@@ -97,7 +115,7 @@ def _groups(formula: Formula, trial: Trial) -> Iterator[tuple[str, ...]]:
     if "y" in response.parts and (variable := infer_variable(response.parts["y"], trial.table)).kind == "labels":
         yield ("ordinal", "categorical") if trial.table.labels(str(variable)).ordered else ("categorical",)
         return
-    y = observe(replace(formula, rights={}), "normal", trial)[1].y
+    y = _response(formula, trial)
     has_zeros = (y == 0).any()
     if not response.parts.keys() & {"event", "between_lower"}:  # Times are often whole days, but they are not counts.
         is_rounded = len(response.parts) == 1 and (y >= LEAST_MEASUREMENT).all() and not (y % 1).any()
@@ -107,36 +125,106 @@ def _groups(formula: Formula, trial: Trial) -> Iterator[tuple[str, ...]]:
     yield ("beta", *POSITIVE, *REAL)
 
 
-def _choose(candidates: dict[str, Candidate], trial: Trial) -> tuple[str, str]:
+def _response(formula: Formula, trial: Trial) -> Floats:
+    return observe(replace(formula, rights={}), "normal", trial)[1].y
+
+
+def _choose(formula: Formula, families: list[str], method: Method, trial: Trial, hold_out: HoldOut) -> tuple[str, str]:
     """A family, and a sentence on why it was chosen."""
-    splitter, rows = trial.splitter, trial.rows
-    if len(rows) > MOST_ROWS:
-        rows = splitter.parts(rows, [MOST_ROWS / len(rows), 1 - MOST_ROWS / len(rows)])[0]
-    is_mixed = len({get_family(name).support.discrete for name in candidates}) > 1
-    contest = Contest(trial, splitter.folds(rows, FOLDS), _rounded_loss if is_mixed else plain_loss)
-    contest.enter(candidates)
+    supports = [get_family(name).support for name in families]
+    is_mixed = len({support.discrete for support in supports}) > 1
+    minds_sign = any(support.lower < 0 for support in supports) and _is_never_negative(formula, trial)
+    contest, plan = _contest(formula, families[0], trial, hold_out)
+    contest.score = partial(_scores, is_mixed, minds_sign)
+    contest.enter({name: Candidate(formula.text, name, method) for name in families})
+
+    negative = [name for name, result in contest.results.items() if _reaches_below_zero(result)]
+    if len(negative) == len(contest.results):  # A single 0 ruled out the families for positive numbers.
+        contest.enter({name: Candidate(formula.text, name, method) for name in AMOUNTS_WITH_ZEROS})
+    if len(negative) == len(contest.results):
+        negative = []
+    for name in negative:
+        del contest.results[name]
+
     ranking = contest.ranking()
     sizes = np.array([len(get_family(name).parameters) for name in ranking.index])
     chosen = ranking.index[np.argmin(ranking["nll"].to_numpy() * len(contest.rows) + PRICE * sizes)]
-    failed = f" These could not be fitted: {', '.join(contest.failures)}." * bool(contest.failures)
-    return chosen, _explain(chosen, ranking, len(contest.rows)) + failed
+    note = _explain(chosen, ranking, plan(len(contest.rows)))
+    if negative:
+        note += f" These allow negative values, which the response never takes: {', '.join(negative)}."
+    if contest.failures:
+        note += f" These could not be fitted: {', '.join(contest.failures)}."
+    return chosen, note
 
 
-def _rounded_loss(cases: Cases) -> Array:
-    """A density is never ranked against a probability, so it is asked for the chance of rounding to y."""
-    observed = cases.observed
-    if not cases.family.support.discrete:
+def _contest(formula: Formula, family: str, trial: Trial, hold_out: HoldOut) -> tuple[Contest, Callable[[int], str]]:
+    """With no candidates yet, and a phrase for how it judged them on so many rows."""
+    rows = trial.rows
+    if len(rows) > MOST_ROWS:  # A sample of the rows, and not of the groups or times, of which there may be few.
+        rows = np.sort(np.random.default_rng(trial.seed).choice(rows, MOST_ROWS, replace=False))
+    if hold_out.validation is not None:
+        contest: Contest = ValidationContest(trial, [(rows, rows[:0])], validation=hold_out.validation)
+        return contest, lambda scored: f"on {scored:,} validation rows"
+    splitter, manner = _splitter(formula, family, trial, hold_out)
+    units = len(np.unique(splitter.ranks[rows]))
+    count = int(np.clip(units - (splitter.time is not None), 2, FOLDS))
+    contest = Contest(trial, splitter.folds(rows, count))
+    return contest, lambda scored: f"by {count}-fold cross-validation on {scored:,} rows, split {manner}"
+
+
+def _splitter(formula: Formula, family: str, trial: Trial, hold_out: HoldOut) -> tuple[Splitter, str]:
+    """By the units that a network would start with."""
+    if hold_out.columns:
+        return trial.splitter, trial.splitter.manner
+    table, chosen = trial.table, get_family(family)
+    sides = formula.sides([parameter.name for parameter in chosen.parameters], table.names, trial.reserved)
+    atoms = [atom for side in sides.values() for atom in side.atoms]
+    inputs = list({replace(v, optional=True): None for atom in atoms for v in atom_variables(atom, table)})
+    response = Variable(formula.response.parts.get("y") or formula.response.parts["between_lower"], "limit")
+    is_numeric = infer_variable(response.code, table).kind == "numbers"
+    frame = read_frame(table, [*inputs, response] if is_numeric else inputs)
+    divider = Divider(Frames.of(frame), inputs, HoldOut())
+    marks = divider.marks(frame)
+    units = divider.units(marks, frame.values.get(response))
+    return units.splitter(marks, np.random.default_rng(trial.seed)), units.manner
+
+
+def _is_never_negative(formula: Formula, trial: Trial) -> bool:
+    if formula.response.is_transformed:
+        return False
+    y = _response(formula, trial)
+    return len(y) >= FEWEST_FOR_SIGN and bool((y >= 0).all())
+
+
+def _scores(is_mixed: bool, minds_sign: bool, cases: Cases) -> dict[str, Floats]:
+    """A density is never ranked against a probability. Beside one, it is asked for the chance of rounding to y."""
+    observed, distribution, support = cases.observed, cases.distribution, cases.family.support
+    if is_mixed and not support.discrete:
         observed = replace(observed, censored=(observed.y - 0.5, observed.y + 0.5))
-    return nll(cases.distribution, observed)
+    scores = {"nll": nll(distribution, observed)}
+    if minds_sign and support.lower < 0:
+        lower, median, upper = distribution.quantiles([0.05, 0.5, 0.95]).T
+        scores |= {"below_zero": mass_below_zero(distribution), "near_zero": 1.0 * (median < upper - lower)}
+    return scores
 
 
-def _explain(chosen: str, ranking: pd.DataFrame, rows: int) -> str:
+def _reaches_below_zero(result: HeldOut) -> bool:
+    """Whether it puts mass there, or in most rows has 0 nearer its median than its 90% interval is wide.
+
+    The second is true of amounts such as claim sizes, where a skewed family can hide a thin tail below 0.
+    """
+    if "below_zero" not in result.scores:
+        return False
+    return result.scores["below_zero"].mean() > NEGLIGIBLE_MASS or result.scores["near_zero"].mean() > 0.5
+
+
+def _explain(chosen: str, ranking: pd.DataFrame, plan: str) -> str:
     best, others = ranking.index[0], ranking.iloc[1:]
     gaps = ", ".join(
         f"{name} {row.difference:+.2g} ({row.difference_std_error:.2g})" for name, row in others.iterrows()
     )
     return (
-        f"The family {chosen} was chosen by {FOLDS}-fold cross-validation on {rows:,} rows"
+        f"The family {chosen} was chosen {plan}"
         + ", as simpler than the best and nearly as good" * (chosen != best)
         + f". The best NLL per row was {ranking['nll'].iloc[0]:.4f}, for {best}."
         + f" Differences from it, with their standard errors: {gaps}." * bool(gaps)

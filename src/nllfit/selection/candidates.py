@@ -3,24 +3,30 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family
-from nllfit.families.maths import Array
+from nllfit.families.distribution import Floats
 from nllfit.fits import applying
+from nllfit.fits.hold_out import HoldOut
 from nllfit.fits.outcome import Outcome
 from nllfit.fits.record import Method, Record
+from nllfit.fitting import fit_model
 from nllfit.formula.frame import Variable, read_frame
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import parse_formula
+from nllfit.learning.splitter import Fold, Rows, Splitter
+from nllfit.methods import get_method
 from nllfit.model import Model
 from nllfit.plumbing.progress import report
 from nllfit.report.cases import Cases
-from nllfit.selection.splits import Fold, Rows, Splitter
 from nllfit.tables.source import open_source
+
+_FEWEST_UNITS = 8
+"""With fewer groups or times than this in its rows, a fold's own fit cannot spare one to hold out."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,11 @@ class Candidate:
     family: str | Family = "normal"
     method: str | Method = "additive"
 
-    @staticmethod
-    def of(given: Any, family: str | Family, method: str | Method) -> "Candidate":
+    @classmethod
+    def of(cls, given: Any, family: str | Family, method: str | Method) -> Self:
         """From a formula, a tuple or dict of `fit`'s arguments, or a model whose recipe is to be fitted again."""
         if isinstance(given, Model):
-            return Candidate(given.formula, given.family, given.record.method)
+            return cls(given.formula, given.family, given.record.method)
         names = [field.name for field in fields(Candidate)]
         if isinstance(given, str):
             given = (given,)
@@ -43,7 +49,13 @@ class Candidate:
             raise InputError(f"A candidate is a formula, a (formula, family, method) tuple or a model, not {given!r}.")
         for name in given.keys() - names:
             raise unknown("candidate setting", name, names)
-        return Candidate(**{"family": family, "method": method, **given})
+        return cls(**{"family": family, "method": method, **given})
+
+    def fit(self, data: Any, weights: Any, seed: int, hold_out: HoldOut, reserved: Sequence[str]) -> Model:
+        """A method that holds nothing out is spared the `hold_out`."""
+        options = {"weights": weights, "seed": seed, "reserved": reserved}
+        hold_out = hold_out if get_method(self.method).holds_rows_out else HoldOut()
+        return fit_model(self.formula, data, self.family, method=self.method, hold_out=hold_out, **options)
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,7 @@ class HeldOut:
     """Scores of rows, each from a fit that did not see it."""
 
     rows: Rows
-    scores: dict[str, Array]
+    scores: dict[str, Floats]
     warnings: list[str]
 
 
@@ -67,8 +79,8 @@ class Trial:
                 wanted += parse_formula(formula).columns
         table = self.table = open_source(data, list(dict.fromkeys(wanted))).held(wanted, "Cross-validation")
         self.seed, self.splitter = seed, Splitter.of(table, group, time, seed)
-        self.group = group
-        """The column that `.` leaves out."""
+        self.reserved = [name for name in (group, weights) if isinstance(name, str)]
+        """The columns that `.` leaves out."""
         frame = read_frame(table, [], weights)
         self.frequencies = np.nan_to_num(frame.spread_out(frame.weights))
         self.rows = np.flatnonzero(self.frequencies)
@@ -78,15 +90,15 @@ class Trial:
         """What to pass as the weights of these rows."""
         return self._weights[rows] if isinstance(self._weights, np.ndarray) else self._weights
 
-    def weights_and_groups(self, rows: Rows) -> tuple[Array, Rows | None]:
+    def weights_and_groups(self, rows: Rows) -> tuple[Floats, Rows | None]:
         """What a mean over these rows needs. Rows with the same group code may be dependent."""
         return self.frequencies[rows], None if self.splitter.group is None else self.splitter.ranks[rows]
 
     def fit(self, candidate: Candidate, rows: Rows) -> Model:
-        from nllfit.selection.auto import fit_quietly  # "auto" holds a trial of its own within these rows.
-
-        options = {"method": candidate.method, "weights": self.weights(rows), "seed": self.seed}
-        return fit_quietly(candidate.formula, self.table.take(rows), candidate.family, group=self.group, **options)
+        """Whatever the fit holds out of these rows is divided as they were."""
+        has_enough = len(np.unique(self.splitter.ranks[rows])) >= _FEWEST_UNITS
+        hold_out = HoldOut(self.splitter.group, self.splitter.time) if has_enough else HoldOut()
+        return candidate.fit(self.table.take(rows), self.weights(rows), self.seed, hold_out, self.reserved)
 
     def cases(self, record: Record, fold: Fold) -> tuple[Rows, Cases | None]:
         """The held-out rows that a fit to the fold's other rows can predict."""
@@ -118,7 +130,7 @@ class Trial:
         return True
 
     def hold_out(
-        self, candidate: Candidate, folds: Sequence[Fold], score: Callable[[Cases], dict[str, Array]]
+        self, candidate: Candidate, folds: Sequence[Fold], score: Callable[[Cases], dict[str, Floats]]
     ) -> HeldOut:
         rows, parts, warnings = [], [], []
         for done, fold in enumerate(folds):

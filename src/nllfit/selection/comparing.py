@@ -12,7 +12,7 @@ from nllfit.formula.parser import parse_formula
 from nllfit.model import Model
 from nllfit.plumbing.progress import progress_bar
 from nllfit.scores.means import tabulate
-from nllfit.selection.auto import is_auto, suitable_families
+from nllfit.selection.auto import AnyCandidate, is_auto, suitable_families
 from nllfit.selection.candidates import Candidate, Trial
 from nllfit.selection.comparison import Comparison
 from nllfit.selection.measures import Measure, measure, require_one_measure
@@ -98,8 +98,8 @@ def _named(candidates: Any, family: str | Family, method: str | Method) -> dict[
     if isinstance(candidates, Mapping):
         if BASELINE in candidates:
             raise InputError(f"The name {BASELINE!r} is kept for the model with no inputs, which is always added.")
-        return {str(name): Candidate.of(given, family, method) for name, given in candidates.items()}
-    found = [Candidate.of(given, family, method) for given in candidates]
+        return {str(name): AnyCandidate.of(given, family, method) for name, given in candidates.items()}
+    found = [AnyCandidate.of(given, family, method) for given in candidates]
     parts = {part: [" ".join(str(getattr(c, part)).split()) for c in found] for part in ("formula", "family", "method")}
     telling = [texts for texts in parts.values() if len(set(texts)) > 1] or [parts["formula"]]
     names = [", ".join(texts) for texts in zip(*telling, strict=True)]
@@ -128,4 +128,4 @@ def _baseline(best: Candidate, trial: Trial) -> Candidate:
     formula = parse_formula(best.formula)
     side = formula.sides(["", *list(formula.rights)[1:]], trial.table.names, ())[""]
     terms = " + ".join(["1", *(f"offset({code})" for code in side.offsets)])
-    return Candidate(f"{formula.left} ~ {terms}", best.family)
+    return AnyCandidate(f"{formula.left} ~ {terms}", best.family)

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from nllfit.learning.splitter import Rows
 from nllfit.model import Model
 from nllfit.report import display
-from nllfit.selection.splits import Rows
 
 
 @dataclass(frozen=True, repr=False, eq=False)

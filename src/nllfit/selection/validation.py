@@ -12,7 +12,8 @@ from nllfit.fits.applying import check_level
 from nllfit.fits.record import Method
 from nllfit.plumbing.progress import progress_bar
 from nllfit.scores.means import tabulate
-from nllfit.selection.candidates import Candidate, Trial
+from nllfit.selection.auto import AnyCandidate
+from nllfit.selection.candidates import Trial
 
 
 def cross_validate(
@@ -41,7 +42,7 @@ def cross_validate(
     trial = Trial(data, [formula], weights, seed, group, time)
     pairs = trial.splitter.folds(trial.rows, folds)
     with progress_bar("Cross-validating"):
-        held = trial.hold_out(Candidate(formula, family, method), pairs, lambda cases: cases.row_scores(level))
+        held = trial.hold_out(AnyCandidate(formula, family, method), pairs, lambda cases: cases.row_scores(level))
     for message in [*held.warnings[:1], *left_out(sum(len(rows) for _, rows in pairs), len(held.rows))]:
         warnings.warn(message, FitWarning, stacklevel=2)
     return tabulate(held.scores, *trial.weights_and_groups(held.rows))

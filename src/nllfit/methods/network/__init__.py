@@ -12,6 +12,11 @@ from nllfit.learning.layers import ACTIVATIONS
 from nllfit.methods.network.predictor import NetworkPredictor
 from nllfit.plumbing.checking import require_whole
 
+MOST_LAYERS, MOST_WIDTH, MOST_MEMBERS = 32, 4096, 256
+"""Far beyond what a table needs, and short of what would exhaust memory."""
+MOST_STEPS = 10_000_000
+"""The schedule is computed in single precision, which counts exactly only a little further."""
+
 
 @dataclass(frozen=True, repr=False)
 class Network(Method):
@@ -39,14 +44,16 @@ class Network(Method):
         if self.widths is not None:
             if not isinstance(self.widths, list | tuple) or not self.widths:
                 raise InputError(f"widths lists the units in each hidden layer, as in [64, 64], not {self.widths!r}.")
+            if len(self.widths) > MOST_LAYERS:
+                raise InputError(f"widths lists {len(self.widths):,} layers. The limit is {MOST_LAYERS}.")
             for width in self.widths:
-                require_whole("Each of the widths", width, 1)
+                require_whole("Each of the widths", width, 1, MOST_WIDTH)
             object.__setattr__(self, "widths", [int(width) for width in self.widths])
         if not isinstance(self.activation, str) or self.activation not in ACTIVATIONS:
             raise unknown("activation", self.activation, ACTIVATIONS)
-        for name in ("members", "steps"):
+        for name, most in (("members", MOST_MEMBERS), ("steps", MOST_STEPS)):
             if (count := getattr(self, name)) is not None:
-                require_whole(name, count, 1)
+                require_whole(name, count, 1, most)
         if not isinstance(self.plain, bool):
             raise InputError(f"plain is True or False, not {self.plain!r}.")
         if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate <= 1:
@@ -54,6 +61,10 @@ class Network(Method):
         decay = self.weight_decay
         if decay is not None and not (isinstance(decay, Real) and 0 <= decay < 1 / self.learning_rate):
             raise InputError(f"weight_decay is a number from 0 to below 1 / learning_rate, not {decay!r}.")
+
+    @property
+    def holds_rows_out(self) -> bool:
+        return not self.plain
 
     def options(self) -> dict[str, Any]:
         chosen = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}

@@ -6,22 +6,24 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family, Params
-from nllfit.families.distribution import chunks
+from nllfit.families.distribution import Floats, chunks
 from nllfit.families.distribution.ensemble import Ensemble
-from nllfit.families.maths import Array
 from nllfit.families.numerics import natural
 from nllfit.fits.predictor import Doubt, Predictor, Quantity
 from nllfit.formula.frame import Frame, Variable
+from nllfit.learning.extrapolation import VARIANTS, StandIns, widened
 from nllfit.learning.head import Head
 from nllfit.learning.inputs import Encoder, Features
 from nllfit.learning.layers import Weights, forward
+from nllfit.learning.splitter import Rows
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.schema import stored
 
 _CHUNK = 1024
+_STRANGE_CHUNK = 16_384
 
 
-@stored("network.predictor", "encoders members activation order offsets head shift")
+@stored("network.predictor", "encoders members activation order offsets head shift margin")
 @dataclass(frozen=True)
 class NetworkPredictor(Predictor):
     """Parameters with the same inputs share a network. A member has one network for each set of inputs."""
@@ -34,19 +36,21 @@ class NetworkPredictor(Predictor):
     offsets: list[list[Variable]]
     """For each raw value."""
     head: Head
-    shift: Array
+    shift: Floats
     """What calibration adds to the outputs."""
+    margin: float = 0.1
+    """The share of its range by which a number may pass the edge before it is held. The default is format 1's."""
 
     @property
     def variables(self) -> list[Variable]:
         groups = [*(encoder.variables for encoder in self.encoders), *self.offsets]
         return list(dict.fromkeys(variable for group in groups for variable in group))
 
-    def outputs(self, members: list[list[Weights]], features: list[Features], rows: Array) -> Array:
+    def outputs(self, members: list[list[Weights]], features: list[Features], rows: Rows) -> Floats:
         """What these members give, (rows, members, k), before calibration."""
         outputs = np.empty((len(rows), len(members), len(self.order)))
 
-        def fill(at: Array) -> None:
+        def fill(at: Rows) -> None:
             some = [part.take(rows[at]) for part in features]
             for j, member in enumerate(members):
                 parts = [forward(*pair, self.activation) for pair in zip(member, some, strict=True)]
@@ -55,14 +59,32 @@ class NetworkPredictor(Predictor):
         map_threads(fill, list(chunks(np.arange(len(rows)), _CHUNK)))
         return outputs.clip(*self.head.walls, out=outputs)
 
-    def raw(self, family: Family, frame: Frame) -> Array:
+    def raw(self, family: Family, frame: Frame) -> Floats:
         """The raw values, (rows, members, k)."""
         features, strangeness = zip(*(encoder.encode(frame) for encoder in self.encoders), strict=True)
         outputs = self.outputs(self.members, list(features), np.arange(frame.n_rows)) + self.shift
+        offsets = sum_offsets(self.offsets, frame)
         if not self.encoders[0].plain:
-            distance, unfamiliar = np.max(strangeness, axis=0)
-            outputs *= _trust(distance, unfamiliar, len(self.members), family)
-        return self.head.raw(outputs, sum_offsets(self.offsets, frame)[:, None])
+            is_strange = np.any([(each.distance > self.margin) | each.unfamiliar for each in strangeness], axis=0)
+            for rows in chunks(np.flatnonzero(is_strange), _STRANGE_CHUNK) if is_strange.any() else ():
+                outputs[rows] = self._strange_outputs(family, frame.take(rows), offsets[rows])
+        return self.head.raw(outputs, offsets[:, None])
+
+    def _strange_outputs(self, family: Family, frame: Frame, offsets: Floats) -> Floats:
+        """For rows with a number beyond its range, or with a gap or level that training never met."""
+        stand_ins, rows = StandIns(self.encoders, self.margin), np.arange(frame.n_rows)
+
+        def outputs_of(members: list[list[Weights]], some: Frame) -> Floats:
+            return self.outputs(members, [encoder.encode(some)[0] for encoder in self.encoders], rows)
+
+        held, changes = outputs_of(self.members, stand_ins.held(frame)), []
+        for index in range(VARIANTS):  # One member to a variant is enough for a mean square.
+            member = index % len(self.members)
+            changes.append(outputs_of([self.members[member]], stand_ins.variant(frame, index))[:, 0] - held[:, member])
+        doubt = np.sqrt(np.mean(np.square(changes), axis=0))
+        given = {name: np.ones(frame.n_rows) for name in family.given}
+        with np.errstate(all="ignore"):
+            return widened(family, self.head, held + self.shift, doubt, offsets, given)
 
     def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
         return Doubt(frame.spread_out(self.raw(family, frame)), None)
@@ -70,10 +92,10 @@ class NetworkPredictor(Predictor):
     def distribution(self, family: Family, located: Doubt, given: Params) -> Ensemble:
         return Ensemble(family, located.centre, given)
 
-    def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Array, Array]:
+    def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
         """A normal interval from the members' disagreement, kept within the values that a network could give."""
 
-        def at(raw: Array) -> Array:
+        def at(raw: Floats) -> Floats:
             return np.array([quantity(natural(family.linked(each))) for each in frame.spread_out(raw).swapaxes(0, 1)])
 
         values = at(self.raw(family, frame))
@@ -84,19 +106,8 @@ class NetworkPredictor(Predictor):
         return lower, upper
 
 
-def sum_offsets(offsets: list[list[Variable]], frame: Frame) -> Array:
+def sum_offsets(offsets: list[list[Variable]], frame: Frame) -> Floats:
     """(rows, k)."""
     if not any(offsets):
         return np.broadcast_to(0.0, (frame.n_rows, len(offsets)))
     return np.column_stack([sum((frame.vector(v) for v in group), np.zeros(frame.n_rows)) for group in offsets])
-
-
-def _trust(distance: Array, unfamiliar: Array, members: int, family: Family) -> Array:
-    """The share of each output to keep, (rows, members, k). With none, a member gives the distribution of y as a whole.
-
-    Members give up one after another, so that a doubtful row gets a mixture of the two and not a confident compromise.
-    """
-    is_location = np.arange(len(family.labels)) < len(family.parameters[0].labels)
-    far: Array = np.interp(distance, [0.1, 2], [0, 1])
-    doubt = np.maximum(far[:, None], 0.5 * unfamiliar[:, None] * ~is_location)
-    return 1 - np.clip(members * doubt[:, None] - np.arange(members)[:, None], 0, 1)
