@@ -62,6 +62,12 @@ def test_fit_takes_the_options_of_a_file(run):
     assert "1 of 13 rows were left out for missing values (y: 1, day: 1)" in messages
 
 
+def test_encoding_and_a_row_of_totals(run):
+    Path("rows.csv").write_text("город,y\nКиїв,1\nКиїв,2\nЛьвів,4\nЛьвів,7\n,14\n", "cp1251")
+    code, output, messages = run("fit", "rows.csv", "y ~ город", "--encoding", "cp1251")
+    assert code == 0 and "город[T.Львів]" in output and messages.startswith("Warning: Line 6 of rows.csv")
+
+
 def test_predict_passes_every_row_and_column_through(run, model):
     code, output, _ = run("predict", "model", "new.csv", "--quantiles", "0.25", "--level", 0.8)
     rows = list(csv.reader(io.StringIO(output)))
@@ -105,6 +111,9 @@ def test_text_stays_text_in_a_spreadsheet(run):
     assert list(found.note[:6]) == ["'=1+1", "'@SUM(A1)", "'+A1", "'-A1", "-1.5", "-"]
     assert set(found["class"]) == {"'=a"}
     assert_allclose(found["p[b]"], 1 / 3)
+    run("predict", "model", "rows.parquet", "--out", "out.csv")
+    fits = (nf.fit("y ~ `=x`", data, "categorical") for data in ("out.csv", rows))
+    pd.testing.assert_frame_equal(*(fitted.coefficients for fitted in fits))
 
 
 @pytest.mark.parametrize(
@@ -179,12 +188,13 @@ def test_a_closed_pipe_ends_quietly(command, model):
     os.close(writer)
 
 
-def test_an_interrupt_ends_quietly(model, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupt_ends_quietly(model, tmp_path, ending):
     os.mkfifo(pipe := tmp_path / "pipe")
     process = subprocess.Popen([PROGRAM, "predict", tmp_path / "model", pipe], stderr=subprocess.PIPE, text=True)
     with open(pipe, "wb"):  # This returns once the command is waiting for its data.
-        process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+        process.send_signal(ending)
+    assert "Traceback" not in process.communicate()[1] and process.returncode == 128 + ending
 
 
 def test_long_identifiers_and_an_unnamed_index_pass_through(command, tmp_path):

@@ -28,7 +28,7 @@ from nllfit.tables.text import delimited
 def small_memory(monkeypatch):
     """Nothing is kept between passes, and a text file has many blocks."""
     monkeypatch.setattr(streamed, "MOST_KEPT", 0)
-    monkeypatch.setattr(delimited, "STREAMED_BYTES", 2**14)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**14)
 
 
 def stream(path, **options):
@@ -52,7 +52,7 @@ def test_the_order_of_the_rows_does_not_matter(name, table):
 
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ",", "encoding": "utf-16"}, {"compression": "gzip"}])
 def test_a_text_file_fits_as_in_memory(options, table, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "STREAMED_BYTES", 2**20)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**20)
     table.to_csv(tmp_path / "t.csv", index=False, **options)
     assert_same_fit(fit("smooth", stream(tmp_path / "t.csv")), fit("smooth", table), table.iloc[5::499])
 
@@ -169,7 +169,7 @@ def test_memory_does_not_grow_with_the_rows(ending, tmp_path, monkeypatch, reque
     """With the collector off, since the command runs it seldom: no block may be caught in a cycle of references."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(parquet_files, "block_rows", lambda cells: 2**13)
-    monkeypatch.setattr(delimited, "STREAMED_BYTES", 2**18)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**18)
     monkeypatch.setattr(delimited, "_START_BYTES", 2**16)
     request.addfinalizer(gc.enable)
     gc.disable()

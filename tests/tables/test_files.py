@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nllfit as nf
+from nllfit.tables import content as contents
 from nllfit.tables.source import open_table
 from nllfit.tables.text import delimited
 
@@ -100,6 +101,17 @@ SAVED = {
     "dotted dates": lambda t: text(t, date_format="%d.%m.%Y %H:%M"),
     "month names": lambda t: text(t, date_format="%d-%b-%Y"),
     "time zone": lambda t: text(t, date_format="%Y-%m-%dT02:00:00+02:00"),
+    "spaces": lambda t: text(t, sep=" "),
+    "aligned": lambda t: "  " + text(t, sep="\t").replace("\t", "   ").replace("\n", " \n "),
+    "aligned with tabs": lambda t: text(t, sep="\t").replace("\t", "\t\t", 33),
+    "tabs after some lines": lambda t: text(t, sep="\t").replace("\n", "\t\t\n", 9),
+    "row names from R": lambda t: t.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),
+    "row names between tabs": lambda t: t.rename("flat {}".format).to_csv(sep="\t", index_label=False),
+    "header as a comment": lambda t: "# " + text(t, sep=" "),
+    "many comments": lambda t: "# The rent and area, in no order\n" * 300 + text(t),
+    "long preamble": lambda t: "".join(f"Step {n}: {'check ' * (n % 9)}the rent\n" for n in range(90)) + text(t),
+    "comments between rows": lambda t: text(t).replace("\n", "\n# checked\n", 3),
+    "two-digit years": lambda t: text(t, date_format="%d-%b-%y"),
     "gzip": lambda t: gzip.compress(text(t).encode()),
     "parquet": lambda t: t.rename(columns=str.title).set_axis(t.index[::-1] ** 2).to_parquet(),
     "xlsx": lambda t: workbook(notes=[["Read me"]], flats=[["Title"], [], *rows_of(t)]),
@@ -130,6 +142,53 @@ def test_sheets(flats, save):
         nf.fit(FORMULA, path)
     with pytest.raises(nf.InputError, match="Did you mean 'new'"):
         nf.fit(FORMULA, nf.File(path, sheet="New"))
+
+
+def test_typed_cells_keep_their_types_and_merged_cells_their_value(tmp_path):
+    book, hours = openpyxl.Workbook(), datetime.timedelta(hours=6)
+    for row in (["site", "x", "took"], ["a", 1.234, hours], [None, "1,5", 2 * hours], ["b", 2.5, 5 * hours]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "t.xlsx")
+    table = open_table(tmp_path / "t.xlsx", ["x"])
+    assert list(table.numbers("x")) == [1.234, 1.5, 2.5] and list(table.numbers("took")) == [0.25, 0.5, 1.25]
+    assert list(table.column("site")) == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize("cell", ["CV1000000", "XFD1048576"])
+def test_a_stray_cell_does_not_make_a_sheet_huge(flats, tmp_path, cell):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(flats=rows_of(flats))))
+    book["Sheet"]["A1"] = book["Sheet"][cell] = "stray"
+    book["flats"]["Z900000"].number_format = "0.00"  # An empty cell is harmless.
+    book.save(path := tmp_path / "t.xlsx")
+    assert nf.fit(FORMULA, path).n_rows == len(flats)
+    with pytest.raises(nf.InputError, match=f"'Sheet' .* reaches {cell}"):
+        nf.fit(FORMULA, nf.File(path, sheet="Sheet"))
+
+
+@pytest.mark.parametrize("start", [b"y,x\n", b"PAR1", b"PK\x03\x04"])
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_a_small_file_that_unpacks_to_a_huge_one_is_refused(save, monkeypatch, start, is_streamed):
+    monkeypatch.setattr(contents, "_ALWAYS_UNPACKED", 2**20)
+    with pytest.raises(nf.InputError, match="unpacks to over 100 times"):
+        nf.fit("y ~ x", nf.File(save(gzip.compress(start + b"1,2\n" * 2**20)), stream=is_streamed))
+
+
+def test_another_alphabet(save):
+    path = save("k,y\nМосква,1\nКиїв,2\n".encode("cp1251"))
+    assert open_table(nf.File(path, encoding="cp1251"), ["k"]).labels("k").levels == ["Москва", "Київ"]
+    with pytest.warns(nf.FitWarning, match="another alphabet.*--encoding"):
+        open_table(path, ["k"])
+    with pytest.raises(nf.InputError, match="not utf-8 text"):
+        open_table(nf.File(path, encoding="utf-8"), ["k"])
+    with pytest.raises(nf.InputError, match="no encoding 'rot13'"):
+        nf.File(path, encoding="rot13")
+
+
+def test_lines_that_lost_their_last_tabs(save):
+    with pytest.warns(nf.FitWarning, match="stop short"):
+        table = open_table(save("y\tx\tk\n1\t2\ta\n2\t\tb\n3\t4\n4\n5\t6\tc\n"), ["x"])
+    assert_array_equal(table.numbers("x"), [2, np.nan, 4, np.nan, 6])
 
 
 def test_a_word_far_down_a_sheet_is_seen(save):
@@ -164,6 +223,8 @@ def days(*date):
         ("x,k\n03/04/2024,a\n", {"day_first": False}, [days(2024, 3, 4)]),
         ('x,k\n"Mar 4, 2024 6:00 PM",a\n2024/3/5,a\n', {}, [days(2024, 3, 4) + 0.75, days(2024, 3, 5)]),
         ("x,k\n9999-12-31,a\n", {}, [days(9999, 12, 31)]),
+        ("x,k\n7%,a\n-12.5 %,a\n0,a\n", {}, [0.07, -0.125, 0]),
+        ("x;k\n7,5%;a\n", {}, [0.075]),
         ("X,x\n1,2\n", {}, [2]),
         ('k,x\n"two\nlines",1\n5" wide,2\n', {}, [1, 2]),
     ],
@@ -187,7 +248,15 @@ def test_values(save, content, options, expected):
         ("y,x\n1,2024-01-31\n2,soon\n", r"'soon' in data row 2 .*should hold dates"),
         ("Title\n\ny,x\n1,0\n\n2,1\n3,oops\n", r"'oops' in data row 3 .*\(line 7\).*C\(x\)"),
         ("y,x\n1,true\n2,false\n3,oops\n", "'oops' in data row 3"),
-        ("y,x\n1,12%\n2,15%\n", "'12%' in data row 1"),
+        ("y,x\n1,12%\n2,15\n", "'15' in data row 2"),
+        ("y,x\n1,12\n2,(3)\n", r"'\(3\)' in data row 2"),
+        ("x,y\n1,<0.5\n2,0.7\n3,0.9\n", r"'<0.5' in data row 1 .*y \| censored\(lower="),
+        ("x,y\n1,0.7\n2,0.9\n3,ND<10\n", r"'ND<10' in data row 3 .*censored"),
+        ("y,x\n1,2,5\n2,3,5\n3,1,5\n", r"Line 2 .* has 3 value"),
+        ("y x\n1 2\n3 4\n5\n6 7\n", r"Line 4 .* has 1 value"),
+        ("y,x,k\n1,2,a\n3,4,b\n5,6", r"Line 4 .* has 2 value"),
+        ('y,x\n1,"a\n2,"b\n3,c\n', "Line 2 .* quote that is not closed"),
+        (b"<stata_dta> cut short", "Cannot read"),
         ("y,x\n1,$12\n2,€15\n", "'€15' in data row 2"),
         ("y,x\n1,north\n2,south\n3,North\n", r"'North' in data row 3 .*only in case from 'north'.*--keep-case"),
         ("y,X ,X\n1,2,3\n", "2 columns called 'x'"),
@@ -237,6 +306,7 @@ def test_a_degree_sign_in_utf8(save):
         (["1", "1.0", "2.5", "NA"], {}, [1, 2.5]),
         (["9007199254740993", "9007199254740992"], {}, [2**53 + 1, 2**53]),
         (["Aa", "AA"], {"keep_case": True}, ["Aa", "AA"]),
+        (["'=a", "'-b", "'t Zand"], {}, ["=a", "-b", "'t Zand"]),
         (["F", "N", "T"], {}, ["F", "N", "T"]),
         (["31/01/2024", "1/2/2024"], {}, ["2024-01-31", "2024-02-01"]),
     ],
@@ -285,6 +355,7 @@ def test_a_file_longer_than_the_start_that_settles_its_layout(save, monkeypatch,
         assert table.n_rows == 50 and table.labels("k").levels == ["äöü"]
 
 
+@pytest.mark.filterwarnings("ignore::nllfit.FitWarning")
 def test_damaged_files_give_a_table_or_an_input_error(flats, save):
     rng, read = np.random.default_rng(0), 0
     for kind in ("clean", "windows", "utf-16", "spaces before quotes", "day first", "gzip", "parquet", "xlsx"):

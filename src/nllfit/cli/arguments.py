@@ -1,17 +1,20 @@
 """Arguments and checks that several commands share."""
 
-import os
+import inspect
 import sys
-import tempfile
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nllfit.errors import InputError
+from nllfit.plumbing.writing import check_output as check_output
 
 Data = Annotated[
-    str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, a folder of them, or - for standard input.")
+    str, typer.Argument(help="A CSV, TSV, Parquet, xlsx, Stata, SPSS or SAS file, a folder, or - for standard input.")
 ]
 SavedModel = Annotated[Path, typer.Argument(help="A file that 'nllfit fit --out' wrote.")]
 Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="A column of frequencies.")]
@@ -23,8 +26,27 @@ DecimalMark = Annotated[str | None, typer.Option(metavar="MARK", help="The file'
 DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 03/04/2024.")]
 Missing = Annotated[list[str] | None, typer.Option(metavar="WORD", help="A word for a missing value. Repeatable.")]
 KeepCase = Annotated[bool, typer.Option("--keep-case", help="Levels such as Aa and AA are meant to differ.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of text in another alphabet, such as cp1251.")]
 Stream = Annotated[bool | None, typer.Option(help="Read a few rows at a time.  [default: if the data are large]")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster, whose workers read the files.")]
+
+_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
+
+
+def with_encoding(command: Callable[..., None]) -> Callable[..., None]:
+    """A command that reads data also takes --encoding, which `as_data` applies to each of its files."""
+    signature = inspect.signature(command)
+    if "data" not in signature.parameters:
+        return command
+
+    @wraps(command)
+    def run(encoding: str | None = None, **arguments: Any) -> None:
+        _encoding.set(encoding)
+        command(**arguments)
+
+    option = inspect.Parameter("encoding", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Encoding)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), option])  # type: ignore[attr-defined]
+    return run
 
 
 def as_data(
@@ -41,7 +63,9 @@ def as_data(
     from nllfit.tables.options import File
 
     options = {"decimal": decimal, "day_first": day_first, "missing": tuple(missing or ()), "keep_case": keep_case}
-    return File(path, sheet, stream=stream, client=scheduler and _connect(scheduler), **options)
+    return File(
+        path, sheet, encoding=_encoding.get(), stream=stream, client=scheduler and _connect(scheduler), **options
+    )
 
 
 def _connect(address: str) -> Any:
@@ -63,25 +87,3 @@ def as_levels(text: str) -> list[float]:
         return list(dict.fromkeys(float(part) for part in text.split(",") if part.strip()))
     except ValueError:
         raise InputError(f"--quantiles takes numbers such as 0.1,0.9, not {text!r}.") from None
-
-
-def check_output(out: Path | None, *inputs: str | Path | None) -> None:
-    """Refuse before the work is done, not after."""
-    if out is None:
-        return
-    target = Path(os.path.realpath(os.path.expanduser(out)))
-    for path in filter(None, inputs):
-        other = "/dev/stdin" if path == "-" else os.path.expanduser(path)
-        is_same = os.path.isfile(target) and os.path.exists(other) and target.samefile(other)
-        if is_same or (os.path.realpath(other) == str(target) and not os.path.exists(target)):
-            raise InputError(f"This command already uses {out}. Choose another name for the output.")
-    if os.path.isdir(target):
-        raise InputError(f"Cannot write {out}: it is a folder.")
-    if os.path.exists(out) and not os.access(out, os.W_OK):
-        raise InputError(f"Cannot write {out}: it is read-only.")
-    if os.path.isfile(out) or not os.path.exists(out):  # A device or a pipe needs no room beside it.
-        try:
-            tempfile.TemporaryFile(dir=target.parent).close()
-        except OSError as error:
-            cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
-            raise InputError(f"Cannot write {out}: {cause}.") from None

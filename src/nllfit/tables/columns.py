@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from nllfit.errors import InputError, listed
 from nllfit.tables.dates import read_dates
+from nllfit.tables.words import matches
 
 Level: TypeAlias = str | int | float | bool
 Numbers: TypeAlias = Any
@@ -23,6 +24,7 @@ Numbers: TypeAlias = Any
 
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 _CODE = re.compile(r"\s*[+-]?\d+\s*")
+_LIMIT = re.compile(r"(?i).*[<>≤≥].*\d.*|\s*(n\.?d\.?|bdl|<\s*[a-z]+)\s*")
 _EPOCH = pd.Timestamp(0).as_unit("s")  # In nanoseconds, 9999-12-31 would overflow.
 
 
@@ -106,6 +108,27 @@ def is_factor(labels: Labels) -> bool:
     return 2 * sum(map(is_number, labels.levels)) < len(labels.levels)
 
 
+def stray_advice(name: str, word: object) -> str:
+    """What to do about a word among numbers."""
+    if _LIMIT.fullmatch(str(word)):
+        return (
+            "It is censored, and to empty the cell would bias the fit. Write the limit in its place. For a response, "
+            f"then give the limit in the formula, as a number or a column: {name} | censored(lower=limit), or upper=."
+        )
+    return f"Correct that value or leave it empty. If the column names groups, use it as C({name})."
+
+
+def as_typed(words: Sequence[str | None]) -> pa.Array:
+    """Numbers, truth values or dates, if all the words are one of those as a program writes it."""
+    text = pa.array(words, pa.string())
+    for pattern, kind in ((r"0|-?[1-9]\d{0,17}", "int64"), (r"-?\d+\.\d+", "float64"), ("(?i)true|false", "bool")):
+        if matches(text.drop_null(), pattern).all():
+            return text.cast(kind)
+    if matches(text.drop_null(), r"\d{4}-.*").all() and (dates := read_dates(text)).count() == len(text.drop_null()):
+        return pa.array(dates)
+    return text
+
+
 def to_numbers(column: Any) -> NDArray[np.float64] | None:
     """The column as floats if its dtype is numeric. Dates count days from 1970, and durations count days."""
     kind = column.dtype.kind
@@ -119,6 +142,17 @@ def to_numbers(column: Any) -> NDArray[np.float64] | None:
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 
+def words_as_numbers(labels: Labels, name: str, place: Callable[[int], str]) -> NDArray[np.float64]:
+    """They may also be dates or truth values, for which JSON and folders' names have only text."""
+    is_word = np.array([*(not is_number(level) for level in labels.levels), False])[labels.codes]
+    if not is_word.any():
+        return np.array([*(float(v) if is_number(v) else np.nan for v in labels.levels), np.nan])[labels.codes]
+    if (values := to_numbers(from_arrow(as_typed(list(map(str, labels.levels)))))) is not None:
+        return np.append(values, np.nan)[labels.codes]
+    word = labels.levels[labels.codes[row := int(is_word.argmax())]]
+    raise InputError(f"Column {name!r} should hold numbers, but {place(row)} has {word!r}. {stray_advice(name, word)}")
+
+
 def from_arrow(column: Any) -> pd.Series:
     """An Arrow column in the dtype that pandas itself would hold it in."""
     # With a gap, whole numbers would turn into floats, and long identifiers would merge.
@@ -130,6 +164,11 @@ def from_arrow(column: Any) -> pd.Series:
             series.cat.reorder_categories(merge_orders(list(orders), series.cat.ordered)) if len(orders) > 1 else series
         )
     return series
+
+
+def is_unordered(field: pa.Field) -> bool:
+    """Whether it is a polars Categorical, whose dictionary is in the order in which the levels were met."""
+    return any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
 
 
 def from_series(column: pd.Series) -> pd.Series:

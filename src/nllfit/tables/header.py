@@ -1,12 +1,9 @@
-"""Finding a file's header by the names that it should have."""
+"""A file's column names, matched with those that it should have."""
 
-import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
 from nllfit.errors import InputError
-
-_WORD = re.compile(r"\W*[^\W\d]")
 
 
 def tidy(text: str) -> str:
@@ -16,17 +13,6 @@ def tidy(text: str) -> str:
 
 def fold(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
-
-
-def fits(cells: Sequence[str], other: Sequence[str]) -> bool:
-    """Whether two rows are of one width, but for separators at the end, which some programs put on only one."""
-    return not any(map(str.strip, [*cells[len(other) :], *other[len(cells) :]]))
-
-
-def likeness(cells: Sequence[str], below: Sequence[str], folded: set[str]) -> tuple[int, ...]:
-    """How much a row looks like the header: by the wanted names in it, then by fitting the next row, then by words."""
-    words = sum(bool(_WORD.match(cell)) for cell in cells)
-    return len(folded.intersection(map(fold, cells))), len(cells) > 1 and fits(cells, below), words, len(cells)
 
 
 def column_names(header: Sequence[str], wanted: Collection[str], file: object) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import dask
 import pandas as pd
 import pyarrow as pa
 
@@ -14,8 +13,9 @@ from nllfit.blocks.cluster import OnCluster
 from nllfit.blocks.streamed import Store
 from nllfit.errors import InputError
 from nllfit.plumbing.parallel import thread_count
+from nllfit.tables.base import Source, factors_among
+from nllfit.tables.columns import as_typed, from_arrow
 from nllfit.tables.memory import from_pandas
-from nllfit.tables.source import Source, factors_among
 from nllfit.tables.table import Origin, Table
 
 _BLOCK_ROWS = 2**18
@@ -27,7 +27,7 @@ class DaskSource(Source):
     remedy = "Give it a sample, such as data.sample(frac=0.01).compute()."
 
     def __init__(self, frame: Any) -> None:
-        self._frame, self.names = frame, [str(name) for name in frame.columns]
+        self._frame, self.names = _with_typed_keys(frame), [str(name) for name in frame.columns]
         self._computed: Blocks[Table] | None = None
         """From `factors`, until the same columns are asked for."""
 
@@ -51,6 +51,8 @@ class DaskSource(Source):
 
     def stream(self, columns: Sequence[str]) -> Blocks[Table]:
         """The graph is computed in one go, since a shuffle may deal the rows differently each time."""
+        import dask
+
         computed, self._computed = self._computed, None
         if computed is not None:
             return computed
@@ -62,6 +64,17 @@ class DaskSource(Source):
         put = dask.delayed(lambda numbered: list(map(store.put, _cut(numbered))), pure=False)
         spans = dask.compute(*map(put, partitions), scheduler="threads", num_workers=thread_count())
         return store.blocks([span for some in spans for span in some]).map(_table)
+
+
+def _with_typed_keys(frame: Any) -> Any:
+    """Dask makes a category of a column that folders such as year=2024 give. It is typed as it is from a path."""
+    keys = {key for step in frame.expr.walk() for key in getattr(step, "_dataset_info", {}).get("partition_names", ())}
+    for name, dtype in frame.dtypes.items():
+        if name in keys and isinstance(dtype, pd.CategoricalDtype):
+            values = from_arrow(as_typed(list(map(str, dtype.categories))))
+            look_up = dict(zip(dtype.categories, values, strict=True))
+            frame = frame.assign(**{name: frame[name].astype(object).map(look_up, meta=(name, values.dtype))})
+    return frame
 
 
 def _wider(first: pa.Schema, second: pa.Schema) -> pa.Schema:

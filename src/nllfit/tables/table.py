@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nllfit.errors import InputError, unknown
-from nllfit.tables.columns import Labels, Numbers, is_factor, is_number, to_labels, to_numbers
+from nllfit.tables.columns import Labels, Numbers, is_factor, to_labels, to_numbers, words_as_numbers
 
 
 @dataclass(frozen=True)
@@ -108,15 +108,7 @@ class Table:
             return sparse.csr_array(column) if sparse.issparse(column) else column
         if (values := to_numbers(column)) is not None:
             return values
-        labels = self.labels(name)
-        is_word = np.array([*(not is_number(level) for level in labels.levels), False])[labels.codes]
-        if is_word.any():
-            row = int(is_word.argmax())
-            raise InputError(
-                f"Column {name!r} should hold numbers, but {self.place(row)} has {labels.levels[labels.codes[row]]!r}. "
-                f"Correct that value or leave it empty. If the column names groups, use it as C({name})."
-            )
-        return np.array([*(float(v) if is_number(v) else np.nan for v in labels.levels), np.nan])[labels.codes]
+        return words_as_numbers(self.labels(name), name, self.place)
 
 
 class _View(Table):

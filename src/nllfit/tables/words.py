@@ -16,3 +16,8 @@ Quote: TypeAlias = Callable[[Mask], str]
 
 def matches(words: Words, pattern: str) -> Mask:
     return np.asarray(pc.match_substring_regex(words, f"^(?:{pattern})$").fill_null(False))
+
+
+def unprotected(words: Words) -> Words:
+    """Without the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    return pc.replace_substring_regex(words, r"^'(\s*[-+=@])", r"\1")

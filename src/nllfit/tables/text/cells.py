@@ -12,18 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nllfit.errors import InputError
-from nllfit.plumbing.parallel import map_threads
 from nllfit.tables import dates
-from nllfit.tables.columns import Labels, Level, as_level, to_numbers
+from nllfit.tables.columns import Labels, Level, as_level, stray_advice, to_numbers
 from nllfit.tables.header import tidy
 from nllfit.tables.options import File
 from nllfit.tables.text import notation
-from nllfit.tables.words import Mask, Words, matches
-
-_MISSING = r"|#N/A|N/A|n/a|NaN|nan|NULL|null|<NA>|\\N"
-_MISSING_VALUE = r"(?i)|#?n/a|n\.a\.|na|nan|nat|none|null|<na>|\\n|#nv|[-–—.?]|--"
-"""Among numbers, dates or truth values. Among words, NA may be Namibia."""
-_CODE = r"0\d+"
+from nllfit.tables.words import Mask, Words, matches, unprotected
 
 
 class Reading(NamedTuple):
@@ -33,20 +27,17 @@ class Reading(NamedTuple):
     is_factor: bool
     has_strays: bool
     decimal: str | None
+    unit: str
     day_first: bool | None
 
     @property
     def is_values(self) -> bool:
         return self.kind in ("numbers", "dates") and not (self.is_factor or self.has_strays)
 
-    @property
-    def is_plain(self) -> bool:
-        return self.is_values and self.kind == "numbers" and self.decimal != ","
-
 
 @dataclass
 class Cells:
-    """Clean numbers are converted directly. Any other column is read through its distinct words."""
+    """A column that is not plain numbers is read through its distinct words."""
 
     name: str
     text: pa.ChunkedArray
@@ -59,29 +50,7 @@ class Cells:
     settled: Reading | None = None
     """Given where these are only some of the column's cells."""
 
-    @cached_property
-    def plain(self) -> NDArray[np.float64] | None:
-        """The numbers, if they are written as a program would write them, and are not codes."""
-        if self.known or (self.file.decimal or "".join(self.marks)) not in (".", ""):
-            return None
-        if pa.types.is_dictionary(self.text.type) or (self.settled and not self.settled.is_plain):
-            return None
-        numbers, chunks = np.empty(len(self.text)), self.text.chunks
-        ends = np.cumsum([len(chunk) for chunk in chunks])
-
-        def fill(at: int) -> None:
-            numbers[ends[at] - len(chunks[at]) : ends[at]] = _plain_numbers(chunks[at], self.file.missing_words)
-
-        try:
-            _plain_numbers(self.text[:20], self.file.missing_words)  # A cast is slow to fail.
-            map_threads(fill, range(len(chunks)))
-        except pa.ArrowInvalid:
-            return None
-        return numbers
-
     def column(self) -> Any:
-        if self.plain is not None:
-            return self.plain
         if self.known or self.is_factor:
             return pd.Series(pd.Categorical.from_codes(self.labels.codes, pd.Index(self.labels.levels, dtype=object)))
         values = self._values
@@ -93,21 +62,18 @@ class Cells:
     def is_factor(self) -> bool:
         if self.settled:
             return self.settled.is_factor
-        if self.plain is not None:
-            return False
         if self._kind == "numbers":
             are_whole = matches(self._words, r"\d+") == matches(self._words, notation.LIKE_NUMBER)
-            return bool(matches(self._words, _CODE).any() and (are_whole | self._absent).all())
+            return bool(matches(self._words, notation.CODE).any() and (are_whole | self._absent).all())
         return self._kind == "words" or (self._kind == "answers" and (~self._absent).sum() <= 2)
 
     def numbers(self) -> NDArray[np.float64]:
-        if self.plain is not None:
-            return self.plain
         if self._strays.any():
-            raise InputError(
-                f"{self._quote(self._strays)}, but it should hold {'dates' if self._kind == 'dates' else 'numbers'}. "
-                f"Correct that value or leave it empty. If the column names groups, use it as C({self.name})."
+            word, kind = (
+                self._words[int(self._strays.argmax())].as_py(),
+                "dates" if self._kind == "dates" else "numbers",
             )
+            raise InputError(f"{self._quote(self._strays)}, but it should hold {kind}. {stray_advice(self.name, word)}")
         return np.asarray(to_numbers(self._values))[self._codes]
 
     @cached_property
@@ -128,30 +94,16 @@ class Cells:
         if self.is_factor or has_strays:
             _ = self.labels  # Refuses levels that differ only in case.
         decimal, day_first = self._kind == "numbers" and self._decimal, self._kind == "dates" and self._day_first
-        return Reading(self._kind, self.is_factor, has_strays, decimal or None, day_first)
+        return Reading(self._kind, self.is_factor, has_strays, decimal or None, self._unit, day_first)
 
     def examples(self, most: int) -> dict[int | str, tuple[str, int]]:
         """Words with their first rows: one of each form, under its number, and the first `most`, under themselves."""
-        if self.plain is None:
-            rows = np.unique(self._codes, return_index=True)[1]
-            forms, firsts = np.unique(2 * notation.forms(self._words) + self._absent, return_index=True)
-            places = np.r_[firsts, : min(most, len(rows))]
-            words, rows = self._words.take(places).to_pylist(), rows[places]
-        else:  # Among plain numbers, all that matters is whether any could not be a code.
-            firsts = np.flatnonzero((self.plain < 0) | (np.floor(self.plain) < self.plain))[:1]
-            forms, rows = np.full(len(firsts), -1), np.r_[firsts, np.flatnonzero(~np.isnan(self.plain))[:50]]
-            words = self.text.take(rows).to_pylist()
+        rows = np.unique(self._codes, return_index=True)[1]
+        forms, firsts = np.unique(2 * notation.forms(self._words) + self._absent, return_index=True)
+        places = np.r_[firsts, : min(most, len(rows))]
+        words, rows = self._words.take(places).to_pylist(), rows[places]
         keys = [*forms.tolist(), *words[len(forms) :]]
         return dict(zip(keys, zip(words, rows.tolist(), strict=True), strict=True))
-
-    def compact(self, is_values: bool = False) -> Any:
-        """Plain numbers, or any numbers or dates, if nothing is lost by that. Otherwise the words."""
-        values = self.column() if is_values else self.plain
-        is_exact = values is not None and not (values.dtype.kind == "f" and (np.abs(values) >= 2**53).any())
-        return values if is_exact else self.coded()
-
-    def coded(self) -> pa.ChunkedArray:
-        return pa.chunked_array([self._encoded])
 
     def _spellings(self, missing: Mask) -> list[Any]:
         return [None if gone else tidy(word) for word, gone in zip(self._words.to_pylist(), missing, strict=True)]
@@ -191,13 +143,8 @@ class Cells:
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
-        if pa.types.is_dictionary(self.text.type):
-            return self.text.chunk(0)
-        parts = map_threads(
-            lambda chunk: chunk.fill_null("").dictionary_encode(), self.text.chunks or [pa.array([], "string")]
-        )
-        written = pa.chunked_array(parts).combine_chunks()
-        return pc.utf8_trim_whitespace(written.dictionary).dictionary_encode().take(written.indices)
+        written = self.text.combine_chunks()
+        return unprotected(pc.utf8_trim_whitespace(written.dictionary)).dictionary_encode().take(written.indices)
 
     @property
     def _words(self) -> pa.Array:
@@ -209,12 +156,11 @@ class Cells:
 
     @cached_property
     def _empty(self) -> Mask:
-        stated = pc.is_in(self._words, pa.array(self.file.missing_words, pa.string()))
-        return matches(self._words, _MISSING) | np.asarray(stated)
+        return np.asarray(pc.is_in(self._words, pa.array([*notation.MISSING, *self.file.missing_words])))
 
     @cached_property
     def _absent(self) -> Mask:
-        return self._empty | matches(self._words, _MISSING_VALUE)
+        return self._empty | matches(self._words, notation.MISSING_VALUE)
 
     def _all(self, pattern: str) -> bool:
         return bool((matches(self._words, pattern) | self._absent).all())
@@ -240,6 +186,10 @@ class Cells:
         return stated or notation.decimal_mark(self._present, self.marks, self._quote)
 
     @property
+    def _unit(self) -> str:
+        return self.settled.unit if self.settled else notation.first_unit(self._present)
+
+    @property
     def _day_first(self) -> bool | None:
         if self.file.day_first is not None:
             return self.file.day_first
@@ -258,7 +208,7 @@ class Cells:
         if self._kind in ("truths", "answers"):
             is_truth = matches(words, "|".join([notation.TRUE_OR_FALSE, *notation.ANSWERS]))
             return pd.Series(np.where(is_truth, matches(words, notation.TRUE), np.nan))
-        return pd.Series(notation.read_numbers(words, self._decimal))
+        return pd.Series(notation.read_numbers(words, self._decimal, self._unit))
 
     @cached_property
     def _strays(self) -> Mask:
@@ -267,18 +217,3 @@ class Cells:
     def _quote(self, chosen: Mask) -> str:
         row = int(chosen[self._codes].argmax())
         return f"Column {self.name!r} has {self._encoded[row].as_py()[:80]!r} in {self.place(row)}"
-
-
-def _plain_numbers(text: Words, missing: list[str]) -> NDArray[np.float64]:
-    def cast(gaps: list[str]) -> Any:
-        return (pc.if_else(pc.is_in(text, pa.array(gaps)), None, text) if gaps else text).cast(pa.float64())
-
-    try:
-        numbers = np.asarray(cast(missing))
-    except pa.ArrowInvalid:
-        numbers = np.asarray(cast([*missing, "NA"]))
-    if not (np.floor(numbers[:100]) < numbers[:100]).any():
-        padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
-        if matches(text.filter(padded), _CODE).any():
-            raise pa.ArrowInvalid("These may be codes.")
-    return numbers

@@ -1,193 +1,248 @@
-"""Splitting a text file into a header and columns of cells. Its layout is settled on its start alone."""
+"""A text file as blocks of lines, and a block as columns of cells. Its layout is settled on its start alone."""
 
-import csv
+import codecs
 import io
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import AbstractContextManager
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from charset_normalizer import from_bytes
+from pyarrow import csv
 
 from nllfit.errors import InputError
-from nllfit.tables.header import fits, fold, likeness
-from nllfit.tables.options import File
+from nllfit.tables.content import Content
 from nllfit.tables.table import Origin
+from nllfit.tables.text.layout import Header, find_header
+from nllfit.tables.text.margins import Margin
+from nllfit.tables.text.notation import MISSING, marks_shown, plain_numbers
+from nllfit.tables.text.rows import ANY_GAP, Rows
+from nllfit.tables.words import Words, matches, unprotected
 
-# With one column any separator fits. The first wins, and it leaves a decimal comma whole.
-_SEPARATORS = ";,\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_START_BYTES, _START_ROWS = 2**24, 60
-_BLOCK_BYTES, STREAMED_BYTES = 2**22, 2**23
-_MOST_COUNTED = 3_000_000
-"""Finding the line of a later row would keep the user waiting."""
+_OTHER_ENCODING = "Save it as CSV in UTF-8, or use --encoding (in Python, nllfit.File(path, encoding='cp1251'))."
+_START_BYTES, BLOCK_BYTES = 2**24, 2**22
+_LONGEST_LINE, _LONGEST_QUOTE = 2**26, 2**20
+_SAMPLE_ROWS = 200
 
 
-class Row(NamedTuple):
-    cells: list[str]
-    first_line: int
-    last_line: int
+class Block(NamedTuple):
+    """Whole rows, in UTF-8."""
+
+    text: bytes
+    above: int
+    """The number of the file's lines before these."""
+    notes: list[str]
+    """What the user should know of how it was read."""
 
 
 @dataclass(frozen=True)
 class Delimited(Origin):
-    file: File
-    sheet: bytes | None
-    """A sheet of the workbook that the file is, as text."""
+    content: Content
     encoding: str
-    separator: str
-    header: Row
-    likeness: tuple[int, ...]
-    has_spaced_quotes: bool
-    """Arrow would take a quote that follows a space for part of the value."""
+    header: Header
+    sample: Words
+    """The cells of the first rows, one row after another."""
+    marks: set[str]
+    """The decimal marks that those show."""
+    notes: list[str]
 
     @staticmethod
-    def open(file: File, wanted: Collection[str], sheet: bytes | None = None) -> "Delimited":
-        """The header is the row, and the separator the one, under which the wanted names appear."""
-        content = file.start(_START_BYTES + 2**16) if sheet is None else sheet
-        end = next((at for at in range(_START_BYTES, len(content), 2) if content[at - 1] < 128), None)
-        # A sample of one character leaves only legality to decide. By looks, UTF-8's "°" can pass for "Â°".
-        start = from_bytes(
-            content[:end], steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        ).best()
-        if start is None:
-            raise InputError(f"{file} is not a table in UTF-8, UTF-16 or Windows text. Save it as CSV in UTF-8.")
-        lines, folded = list(islice(io.StringIO(str(start)[: 2**21], newline=""), 200)), set(map(fold, wanted))
-        candidates = []
-        for separator in _SEPARATORS if sheet is None else ",":
-            rows = [row for row in islice(_rows(lines, separator), _START_ROWS) if any(map(str.strip, row.cells))]
-            candidates += [
-                (separator, row, likeness(row.cells, below.cells, folded))
-                for row, below in pairwise(rows + rows[-1:])
-                if not row.cells[0].startswith("sep=")
-            ]
-        best = max(candidates, key=lambda candidate: candidate[2], default=(",", Row([], 0, 0), (0,)))
-        return Delimited(str(file), file, sheet, start.encoding, *best, f'{best[0]} "' in str(start))
+    def open(content: Content, wanted: Collection[str], encoding: str | None, is_sheet: bool = False) -> "Delimited":
+        name, codec, notes = content.name, encoding or _encoding(content), []
+        with _decoding(name, codec):
+            start = next(_chunks(content, codec, 2**20), b"").removeprefix(codecs.BOM_UTF8)
+            if b"\0" in start[:1000]:
+                raise InputError(f"{name} is not plain text. {_OTHER_ENCODING}")
+            if codec != encoding and codec == "cp1252" and re.search("[\x80-\xff]{4}", start.decode()):
+                notes.append(f"{name} was read as Windows-1252, but looks like another alphabet. {_OTHER_ENCODING}")
+            header = find_header(start, wanted, is_sheet)
+            below = b"".join(start.splitlines(keepends=True)[header.lines : header.lines + _SAMPLE_ROWS])
+            width = len(header.cells) or 1
+            top = Margin(Rows.split(below, header.separator).of_table(width), width)
+        if count := top.units():
+            notes.append(f"{_shown(name, header.lines, top.rows, 0)} was taken for units, and left out.")
+            header = header._replace(lines=header.lines + int(top.rows.lines[count - 1]) + 1)
+        sample = top.cells[count * width :]
+        marks = {"."} if is_sheet else marks_shown(sample)
+        if not marks and header.separator == ";" and width > 1:
+            marks = {".", ","}  # Semicolons are the separator of countries that write 1.234 for a thousand and more.
+        return Delimited(name, content, codec, header, sample, marks, notes)
 
-    def rows(self, strict: bool = False) -> Iterator[Row]:
-        """The rows that `cells` keeps. This is slow, but it knows their lines."""
-        with self._opened() as stream:
-            lines, above = io.TextIOWrapper(stream, self.encoding, errors="replace", newline=""), self.header.last_line
-            for row in _rows(islice(lines, above, None), self.separator, above, strict):
-                if any(map(str.strip, row.cells)) or len(row.cells) == len(self.header.cells) == 1:
-                    yield row
+    @property
+    def titles(self) -> list[str]:
+        if not self.header.cells:
+            raise InputError(f"{self.name} is empty. It needs a header, and rows below that.")
+        return unprotected(pa.array(self.header.cells)).to_pylist()
+
+    def likely_type(self, at: int, is_spelled: bool) -> pa.DataType:
+        """What is quickest to parse a column as. Only a fraction shows that numbers are not codes such as 01234."""
+        start = self.sample[at :: len(self.header.cells)]
+        numbers = None if is_spelled else plain_numbers(start, self.content.file.missing_words)
+        if numbers is not None and (np.floor(numbers) < numbers).any():
+            return pa.float64()
+        is_varied = numbers is not None and len(start.unique()) > len(start) / 2
+        return pa.string() if is_varied else pa.dictionary(pa.int32(), pa.string())
+
+    def blocks(self) -> Iterator[Block]:
+        """At least one. They hold what lies between the header and the footer."""
+        chunks, above = _chunks(self.content, self.encoding, BLOCK_BYTES), self.header.lines
+        text = re.sub(rb"\A(?:[^\r\n]*(?:\r\n|\r|\n|\Z)){%d}" % above, b"", next(chunks, b""), count=1)
+        block = Block(text, above, self.notes.copy())
+        for text in chunks:
+            if len(text) < BLOCK_BYTES:  # It is the last, and may hold only a part of the footer.
+                block = block._replace(text=block.text + text)
+            else:
+                yield block
+                block = Block(text, block.above + _count(block.text, b"\n"), [])
+        yield self._without_footer(block)
+
+    def parse(self, block: Block, places: Collection[int], types: Mapping[int, pa.DataType]) -> pa.Table:
+        """The columns at these places, of which there is at least one. They are text unless they fit their `types`."""
+        for attempt in (types, {}) if types else ({},):
+            with suppress(pa.ArrowInvalid):
+                if (table := self._parse_regular(block, places, attempt)) is not None:
+                    return table
+        rows = self._checked_rows(block)
+        return pa.table({str(at): rows.columns(np.array([at])) for at in places})
 
     def place(self, row: int) -> str:
-        found = next(islice(self.rows(), row, None), None) if row < _MOST_COUNTED else None
-        return super().place(row) + (f" (line {found.first_line:,})" if found else "")
+        left = row
+        for block in self.blocks():
+            if left < (count := len(self.parse(block, [0], {}))):
+                return f"{super().place(row)} (line {block.above + self._checked_rows(block).lines[left] + 1:,})"
+            left -= count
+        return super().place(row)
 
-    @cached_property
-    def titles(self) -> list[str]:
-        """The header's own words, one for each column."""
-        header = self.header.cells
-        if not header:
-            raise InputError(f"{self.name} is empty. It needs a header, and rows below that.")
-        if "\0" in "".join(header):
-            raise InputError(f"{self.name} is not plain text. Save it as CSV in UTF-8.")
-        if (first := self._first_row) and fits(header, first.cells):
-            return [*header, *[""] * len(first.cells)][: len(first.cells)]
-        return header
-
-    def cells(self, at_once: bool) -> Iterator[pa.Table]:
-        """The rows below the header as text, in one table or several. Empty cells are null, and empty rows go."""
-        is_checked = self._first_row is None or self.has_spaced_quotes
-        if is_checked:
-            self._check_rows(len(self.titles))
-        try:
-            for cells, is_quoted in self._parse_slowly() if is_checked else self._parse(at_once):
-                # A quote that is never closed swallows the rows after it.
-                if is_quoted and not is_checked and any(_has_line_break(part) for c in cells for part in c.chunks):
-                    self._check_rows(len(self.titles))
-                    is_checked = True
-                yield _without_empty_rows(cells)
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            self._check_rows(len(self.titles))
-            raise InputError(f"Cannot read {self.name}: {str(error)[:200]!r}. Save it as CSV in UTF-8.") from None
-
-    @cached_property
-    def _first_row(self) -> Row | None:
-        return next(self.rows(), None)
-
-    def _opened(self) -> AbstractContextManager[pa.NativeFile]:
-        return self.file.opened() if self.sheet is None else pa.BufferReader(self.sheet)
-
-    def _parse(self, at_once: bool) -> Iterator[tuple[pa.Table, bool]]:
-        """Tables, each with whether it may hold quotes."""
-        if at_once:
-            content = self.file.read() if self.sheet is None else self.sheet
-            options = self._options(is_quoted := content.find(b'"') >= 0, len(content) > _BLOCK_BYTES, _BLOCK_BYTES)
-            yield pyarrow.csv.read_csv(pa.BufferReader(content), *options), is_quoted
-            return
-        with self._opened() as stream:
-            for batch in pyarrow.csv.open_csv(stream, *self._options(True, False, STREAMED_BYTES)):
-                yield pa.Table.from_batches([batch]), True
-
-    def _parse_slowly(self) -> Iterator[tuple[pa.Table, bool]]:
-        rows, keys, size = self.rows(), list(map(str, range(len(self.titles)))), 2**16
-        while size == 2**16:
-            size = len(some := [row.cells for row in islice(rows, size)])
-            columns = [pa.array([cells[at] or None for cells in some], pa.string()) for at in range(len(keys))]
-            yield pa.Table.from_arrays(columns, keys), True
-
-    def _options(self, is_quoted: bool, use_threads: bool, block_bytes: int) -> tuple[Any, Any, Any]:
-        keys, separator = [str(position) for position in range(len(self.titles))], self.separator
-        return (
-            pyarrow.csv.ReadOptions(
-                use_threads=use_threads,
-                block_size=max(block_bytes, 2**12 * len(keys)),
-                skip_rows=self.header.last_line,
-                column_names=keys,
-                encoding=self.encoding,
+    def _parse_regular(
+        self, block: Block, places: Collection[int], types: Mapping[int, pa.DataType]
+    ) -> pa.Table | None:
+        """Quickly, if every row is as wide as the header and holds something."""
+        text, separator, is_quoted = block.text, self.header.separator, b'"' in block.text
+        if separator == ANY_GAP and b"  " not in text and b"\t" not in text:
+            separator = " "
+        if len(separator) > 1 or (is_quoted and f'{separator} "'.encode() in text):
+            return None
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(len(self.header.cells))))
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=is_quoted,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f'{separator} \t"\x1a') else "skip",
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(keys, pa.string()), null_values=[""], strings_can_be_null=True
+            csv.ParseOptions(delimiter=separator),
+            csv.ConvertOptions(
+                include_columns=list(map(str, places)),
+                column_types={str(at): types.get(at, pa.string()) for at in places},
+                null_values=[*MISSING, "NA", *self.content.file.missing_words],
             ),
         )
+        if is_quoted and len(table) != _count(text, b"\n") + (not text.endswith(b"\n")):
+            self._check_quotes(block)
+        has_empty_row = (
+            len(self.header.cells) > 1 and not any(map(_is_full, table.columns)) and _has_empty_row(text, separator)
+        )
+        return None if has_empty_row else table
 
-    def _check_rows(self, width: int) -> None:
-        try:
-            for row in self.rows(strict=True):
-                if len(row.cells) != width:
-                    raise InputError(
-                        f"Line {row.first_line:,} of {self.name} has {len(row.cells)} value(s), but the header has "
-                        f"{width}: {self.separator.join(row.cells)[:80]!r}. Correct or remove that line. "
-                        f"A value that holds {self.separator!r} needs quotes round it."
-                    )
-        except csv.Error as line:
+    def _checked_rows(self, block: Block) -> Rows:
+        self._check_quotes(block)
+        separator, width = self.header.separator, len(self.header.cells)
+        rows = self._rows(block.text)
+        # Editors strip the tabs at the end of a line, and with them its empty cells.
+        is_bad = rows.filled > width if separator == "\t" else rows.widths != width
+        if is_bad.any():
+            at = int(is_bad.argmax())
+            shown = separator if len(separator) == 1 else " "
             raise InputError(
-                f"Line {line} of {self.name} has a quote that is not closed, or a huge value. Correct that line."
-            ) from None
+                f"Line {block.above + rows.lines[at] + 1:,} of {self.name} has {rows.widths[at]} value(s), but the "
+                f"header has {width}: {shown.join(rows.row(at))[:80]!r}. Correct or remove that line. "
+                f"A value that holds {shown!r} needs quotes round it."
+            )
+        if (rows.widths < len(list(filter(None, self.header.cells)))).any():
+            block.notes.append(f"Some lines of {self.name} stop short. Their last values were taken to be missing.")
+        return rows
+
+    def _rows(self, text: bytes) -> Rows:
+        with _decoding(self.name, self.encoding):
+            return Rows.split(text, self.header.separator).of_table(len(self.header.cells))
+
+    def _check_quotes(self, block: Block) -> None:
+        """A quote that is never closed would swallow the rows after it."""
+        edge = (self.header.separator if len(self.header.separator) == 1 else " \t").encode() + b"\r\n"
+        closed, within_line = rb'"(?:[^"]++|"")*+"(?![^ %s])' % edge, rb'"[^"\n]*+"|(?<=[^%s])"' % edge
+        sound = re.match(rb'(?:[^"]++|(?<![^ %s])%s|%s)*+' % (edge, closed, within_line), block.text)
+        if sound and sound.end() < len(block.text):
+            line = block.above + block.text.count(b"\n", 0, sound.end()) + 1
+            raise InputError(f"Line {line:,} of {self.name} has a quote that is not closed. Correct that line.")
+
+    def _without_footer(self, block: Block) -> Block:
+        width = len(self.header.cells)
+        size = 2**12 + 10 * _SAMPLE_ROWS * width
+        start = block.text.rfind(b"\n", 0, max(len(block.text) - size, 0)) + 1
+        if len(rows := self._rows(tail := block.text[start:])) < 2:
+            return block
+        is_whole = start == 0 and block.above == self.header.lines
+        mark = self.content.file.decimal or ("," if "," in self.marks else ".")
+        if (first := Margin(rows, width).footer(is_whole, mark)) == len(rows):
+            return block
+        text = block.text[:start] + b"".join(tail.splitlines(keepends=True)[: rows.lines[first]])
+        shown = _shown(self.name, block.above + _count(block.text[:start], b"\n"), rows, first)
+        return Block(text, block.above, [*block.notes, f"{shown} begins totals or notes, which were left out."])
 
 
-def _rows(lines: Iterable[str], separator: str, above: int = 0, strict: bool = False) -> Iterator[Row]:
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), above
+def _shown(name: str, above: int, rows: Rows, at: int) -> str:
+    return f"Line {above + rows.lines[at] + 1:,} of {name} ({', '.join(filter(None, rows.row(at)))[:60]!r})"
+
+
+def _chunks(content: Content, encoding: str, size: int) -> Iterator[bytes]:
+    """In UTF-8, about `size` bytes at a time, each ending with a line that is not within quotes."""
+    with _decoding(content.name, encoding), content.opened() as stream:
+        lines, total = io.BufferedReader(pa.transcoding_input_stream(stream, encoding, "utf-8")), 0
+        while parts := [*filter(None, [lines.read(size), lines.readline(_LONGEST_LINE)])]:
+            quotes, more = sum(_count(part, b'"') for part in parts), 0
+            while quotes % 2 and more < _LONGEST_QUOTE and (line := lines.readline(_LONGEST_LINE)):
+                quotes, more = quotes + line.count(b'"'), more + len(line)
+                parts.append(line)
+            if len(parts[-1]) == _LONGEST_LINE:
+                raise InputError(f"{content.name} has a line of over {_LONGEST_LINE // 2**20} MB, so it is no table.")
+            content.check_unpacked(total := total + sum(map(len, parts)))
+            yield b"".join(parts)
+
+
+@contextmanager
+def _decoding(name: str, encoding: str) -> Iterator[None]:
     try:
-        for cells in reader:
-            yield Row(cells, line + 1, line := above + reader.line_num)
-    except csv.Error:
-        if strict:
-            raise csv.Error(f"{line + 1:,}") from None
+        yield
+    except (UnicodeError, pa.ArrowInvalid):
+        raise InputError(f"Some of {name} is not {encoding} text. {_OTHER_ENCODING}") from None
 
 
-def _has_line_break(text: pa.Array) -> bool:
-    return b"\n" in bytes(text.buffers()[2] or b"")
+def _encoding(content: Content) -> str:
+    start = content.start(_START_BYTES)
+    if len(start) == _START_BYTES:  # Whole lines, and an even number of bytes, make whole characters.
+        start = start[: (max(start.rfind(b"\n"), start.rfind(b"\r")) + 1) // 2 * 2]
+    # A sample of one character leaves only legality to decide. By looks, UTF-8's "°" can pass for "Â°".
+    found = from_bytes(
+        start, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if found is None:
+        raise InputError(f"{content.name} is not a table in UTF-8, UTF-16 or Windows text. {_OTHER_ENCODING}")
+    return found.encoding
 
 
-def _without_empty_rows(cells: pa.Table) -> pa.Table:
-    """A lone column's empty value is kept, since a program had to write "" to say so."""
-    filled = pa.scalar(cells.num_columns == 1)
-    for column in cells.columns:
-        filled = pc.or_(filled, pc.invert(pc.ascii_is_space(column).fill_null(True)))
-        if pc.all(filled).as_py():
-            return cells
-    return cells.filter(filled)
+def _count(text: bytes, character: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character))) if character in text else 0
+
+
+def _is_full(column: pa.ChunkedArray) -> bool:
+    if column.type == pa.float64() or not len(column):
+        return not column.null_count
+    words = column.combine_chunks().dictionary if pa.types.is_dictionary(column.type) else column
+    return pc.min(words).as_py() >= "!"  # Blanks sort before all else.
+
+
+def _has_empty_row(text: bytes, separator: str) -> bool:
+    blank = f'[{separator} \t"\x1a]'
+    return bool(matches(pa.array([text]), rf"(?s)(.*[\r\n])?{blank}+([\r\n].*)?")[0])

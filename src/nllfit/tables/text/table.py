@@ -1,103 +1,82 @@
 """Rows of a text file as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nllfit.tables.columns import Labels, Numbers
-from nllfit.tables.options import File
-from nllfit.tables.source import Levels
 from nllfit.tables.table import Origin, Table
-from nllfit.tables.text.cells import Cells, Reading
-from nllfit.tables.words import matches
+from nllfit.tables.text.cells import Cells
+from nllfit.tables.text.notation import plain_numbers, without_gaps
+from nllfit.tables.words import Words, matches
 
 _TYPES = [pa.null(), pa.int64(), pa.float64(), pa.string()]
 """Each holds what those before it do."""
 
 
-@dataclass
-class Piece:
-    """Some rows of a text file."""
-
-    names: list[str]
-    columns: list[Any]
-    """Text, or once compacted, numbers or coded words."""
-    n_rows: int
-    file: File
-    marks: set[str]
-    origin: Origin
-    first_row: int
-
-    def cells(self, at: int, levels: Levels, readings: dict[str, Reading]) -> Cells:
-        name = self.names[at]
-        place = lambda row: self.origin.place(self.first_row + row)  # noqa: E731
-        return Cells(name, self.columns[at], self.file, self.marks, place, levels.get(name, ()), readings.get(name))
-
-
 class TextTable(Table):
-    def __init__(self, piece: Piece, levels: Levels, readings: dict[str, Reading], titles: Sequence[str] = ()) -> None:
-        """Only `original` needs the `titles`."""
-        self._all = [piece.cells(at, levels, readings) for at in range(len(piece.names))]
-        self._titles, named = titles, [cells for cells in self._all if cells.name]
-        readers = self._cells = {cells.name: cells for cells in named if isinstance(cells.text, pa.ChunkedArray)}
+    def __init__(
+        self,
+        names: Sequence[str],
+        read: Callable[[str], Any],
+        n_rows: int,
+        origin: Origin,
+        first_row: int = 0,
+        written: Callable[[bool], pa.Table] | None = None,
+    ) -> None:
+        """`read` gives a column as `Cells`, or as an array if it is converted already. `written` gives `original`."""
 
         def fetch(at: int) -> Any:
-            return named[at].column() if named[at].name in readers else named[at].text
+            return found.column() if isinstance(found := read(names[at]), Cells) else found
 
-        super().__init__([c.name for c in named], fetch, piece.n_rows, origin=piece.origin, first_row=piece.first_row)
+        super().__init__(names, fetch, n_rows, origin=origin, first_row=first_row)
+        self._read, self._written = read, written
 
-    def _reader(self, name: str) -> Cells | None:
+    def _cells(self, name: str) -> Cells | None:
         self.column(name)
-        return self._cells.get(name)
+        return found if isinstance(found := self._read(name), Cells) else None
 
     def is_factor(self, name: str) -> bool:
-        return cells.is_factor if (cells := self._reader(name)) else False
+        return cells.is_factor if (cells := self._cells(name)) else False
 
     def numbers(self, name: str) -> Numbers:
-        return cells.numbers() if (cells := self._reader(name)) else super().numbers(name)
+        return cells.numbers() if (cells := self._cells(name)) else super().numbers(name)
 
     def labels(self, name: str) -> Labels:
-        return cells.labels if (cells := self._reader(name)) else super().labels(name)
-
-    def types(self, as_text: bool) -> list[int]:
-        """For each column, the first place in `_TYPES` that holds it."""
-        return [_TYPES.index(_type(cells, as_text)) for cells in self._all]
+        return cells.labels if (cells := self._cells(name)) else super().labels(name)
 
     def original(self, as_text: bool) -> pa.Table:
-        return self.typed(self.types(as_text))
-
-    def typed(self, types: list[int]) -> pa.Table:
-        kinds = [_TYPES[place] for place in types]
-        kept = [at for at, kind in enumerate(kinds) if kind != pa.null()]
-        return pa.Table.from_arrays(
-            [_typed(self._all[at], kinds[at]) for at in kept], [self._titles[at] for at in kept]
-        )
+        return self._written(as_text) if self._written else super().original(as_text)
 
 
-def _type(cells: Cells, as_text: bool) -> pa.DataType:
-    """Plain numbers are numbers. All else stays as it was written, and an empty column with no name goes."""
-    if not cells.name and cells.text.null_count == len(cells.text):
-        return pa.null()
-    if as_text:
-        return pa.string()
-    if matches((text := _known(cells)).drop_null(), r"[-+]?\d+").all():
-        with suppress(pa.ArrowInvalid):
-            if text.cast(pa.int64()).cast(pa.string()).equals(text):
-                return pa.int64()
-        return pa.string()
-    return pa.string() if cells.plain is None else pa.float64()
+def narrowest_types(written: pa.Table, as_text: bool, missing: list[str]) -> list[int]:
+    """For each column, the first place in `_TYPES` that holds it. An empty column with no name has none."""
+
+    def kind(name: str, text: Words) -> pa.DataType:
+        if not name and matches(text.fill_null(""), "").all():
+            return pa.null()
+        if as_text:
+            return pa.string()
+        if matches(known := without_gaps(text, missing).drop_null(), r"[-+]?\d+").all():
+            with suppress(pa.ArrowInvalid):
+                if known.cast(pa.int64()).cast(pa.string()).equals(known):
+                    return pa.int64()
+            return pa.string()
+        return pa.string() if plain_numbers(text, missing) is None else pa.float64()
+
+    return [_TYPES.index(kind(*column)) for column in zip(written.column_names, written.columns, strict=True)]
 
 
-def _typed(cells: Cells, kind: pa.DataType) -> Any:
-    return cells.text if kind == pa.string() else _known(cells).cast(kind)
-
-
-def _known(cells: Cells) -> pa.ChunkedArray:
-    """Without the words that stand for missing numbers."""
-    plain = replace(cells, settled=None).plain if cells.settled else cells.plain
-    return cells.text if plain is None else pc.if_else(np.isnan(plain), None, cells.text)
+def typed(written: pa.Table, types: list[int], missing: list[str]) -> pa.Table:
+    """Plain numbers are numbers, and all else stays as it was written."""
+    kept = [at for at, place in enumerate(types) if place]
+    columns = [
+        pc.if_else(pc.equal(written[at], ""), None, written[at])
+        if _TYPES[types[at]] == pa.string()
+        else without_gaps(written[at], missing).cast(_TYPES[types[at]])
+        for at in kept
+    ]
+    return pa.Table.from_arrays(columns, [written.column_names[at] for at in kept])
