@@ -22,6 +22,7 @@ MARGIN = 0.1
 """The share of its range by which a number may lie outside it. A new sample nearly always strays a little."""
 _CELLS = 2**17
 """A matrix is read so many cells at a time, so that its second pass finds them in the cache."""
+_SIDE_BY_SIDE = 16
 
 
 class Range(NamedTuple):
@@ -48,11 +49,21 @@ class Range(NamedTuple):
 
 
 def _dense_range(values: Numbers) -> Range:
-    low, high = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+    low, high = _down_columns(np.minimum, values), _down_columns(np.maximum, values)
     has_gaps = np.isnan(low)
     if has_gaps.any():
-        low, high = np.fmin.reduce(values).astype(float), np.fmax.reduce(values).astype(float)
+        low, high = _down_columns(np.fmin, values), _down_columns(np.fmax, values)
     return Range(low, high, has_gaps)
+
+
+def _down_columns(extreme: np.ufunc, values: Numbers) -> NDArray[np.float64]:
+    """NumPy starts its loop anew for each row, which is slow for short ones. So rows are first laid side by side."""
+    rows, width = values.shape
+    if width > 1 and rows > _SIDE_BY_SIDE and values.flags.c_contiguous:
+        whole = rows - rows % _SIDE_BY_SIDE
+        folded = extreme.reduce(values[:whole].reshape(-1, _SIDE_BY_SIDE * width)).reshape(-1, width)
+        values = np.vstack([folded, values[whole:]])
+    return extreme.reduce(values).astype(float)
 
 
 def _sparse_range(values: Numbers) -> Range:
@@ -91,7 +102,8 @@ class FamiliarNumbers:
         if not len(flags) or np.prod(values.shape[1:]) != len(self.low):  # A wrong width is the predictor's to refuse.
             return flags
         if values.ndim == 1:
-            return self._outside(values, slice(None))
+            is_inside = self.low[0] <= values.min() and values.max() <= self.high[0]  # A gap makes it false.
+            return flags if is_inside else self._outside(values, slice(None))
         low, high, has_gaps = Range.of(values)
         suspects = np.flatnonzero((low < self.low) | (high > self.high) | (has_gaps & ~self.has_gaps))
         step = max(_CELLS // max(len(suspects), 1), 1)
@@ -121,6 +133,8 @@ class FamiliarLevels:
         is_new = np.array([str(level) not in self._spellings for level in labels.levels], bool)
         if is_new.any():  # Only then is it worth looking for other spellings, such as True for 1.
             is_new = labels.positions(self.levels) < 0
+        elif labels.codes.min(initial=0) >= 0:
+            return np.zeros(len(labels.codes), bool)
         return np.append(is_new, not self.has_gaps)[labels.codes]
 
 

@@ -15,7 +15,7 @@ from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Floats
 from nllfit.formula.frame import Frame
 from nllfit.learning.head import Head
-from nllfit.learning.inputs import Category, Encoder, Number, as_dense
+from nllfit.learning.inputs import Category, Encoder, Number, Places, as_dense
 from nllfit.tables.columns import Labels
 
 VARIANTS = 8
@@ -80,7 +80,7 @@ class StandIns:
         return np.where(np.isnan(given) & np.isin(number.varies, number.complete), quantiles, reflected)
 
 
-def _shares(index: int, inputs: np.ndarray) -> Floats:
+def _shares(index: int, inputs: Places) -> Floats:
     """The midpoints of equal strata of 0 to 1. Each input starts at another, so that they do not all move together."""
     starts = np.floor(inputs * _GOLDEN_RATIO % 1 * VARIANTS)
     return ((index + starts) % VARIANTS + 0.5) / VARIANTS

@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.base import Family, Params
-from nllfit.families.maths import LOG_SQRT_2PI, Array
+from nllfit.families.distribution import Floats
+from nllfit.families.maths import LOG_SQRT_2PI
 from nllfit.families.numerics import natural, take
 from nllfit.families.observed import Observed, log_probability
 from nllfit.families.wrappers.blend import Blend
@@ -33,24 +35,24 @@ _BISECTIONS = 50
 class Head:
     """raw = start + unit × output + offset, with the output held between two walls. Each has one entry a raw value."""
 
-    start: Array
+    start: Floats
     """Of the distribution that ignores the inputs."""
-    unit: Array
+    unit: Floats
     """0 for a parameter that offsets alone give."""
-    walls: Array
+    walls: Floats
     """The lower and upper bounds of the outputs, (2, k)."""
-    widening: Array
+    widening: Floats
     """How the log of the distribution's spread follows each output, other than the location's."""
 
-    def raw(self, outputs: Array, offsets: Array) -> Array:
+    def raw(self, outputs: Floats, offsets: Floats) -> Floats:
         return self.start + self.unit * outputs.clip(*self.walls) + offsets
 
-    def bulk(self, family: Family, outputs: Array, offsets: Array, given: Params) -> tuple[Array, Array]:
+    def bulk(self, family: Family, outputs: Floats, offsets: Floats, given: Params) -> tuple[Floats, Floats]:
         """Roughly the centre and the spread of each row's distribution."""
         return family.bulk(**natural(family.linked(self.raw(outputs, offsets))), **given)
 
 
-def row_logliks(family: Family, raw: Array, observed: Observed) -> Array:
+def row_logliks(family: Family, raw: Floats, observed: Observed) -> Floats:
     """Each row's log-likelihood, less its constants, under members with raw values (rows, members, k), mixed."""
     blend, total = Blend(family), np.zeros(len(observed))
     params = family.linked(raw) | observed.given | {blend.share_name: np.full(raw.shape[:2], 1 / raw.shape[1])}
@@ -59,7 +61,7 @@ def row_logliks(family: Family, raw: Array, observed: Observed) -> Array:
     return total
 
 
-def learn_head(family: Family, observed: Observed, offsets: Array, fixed: Collection[str]) -> Head:
+def learn_head(family: Family, observed: Observed, offsets: Floats, fixed: Collection[str]) -> Head:
     """`offsets` has shape (rows, k). The parameters named in `fixed` are their offsets and nothing else."""
     free = np.array([p.name not in fixed for p in family.parameters for _ in p.labels])
     start = free * (observed.starting_raw(family) - observed.weights @ offsets / observed.weights.sum())
@@ -71,7 +73,7 @@ def learn_head(family: Family, observed: Observed, offsets: Array, fixed: Collec
     return Head(start, unit, probe.walls(_recording_step(family, observed)), probe.widening())
 
 
-def _units(family: Family, observed: Observed, raw: Array) -> Array:
+def _units(family: Family, observed: Observed, raw: Floats) -> Floats:
     """What a large change in each raw value is: 1 on a log or logit scale, and otherwise about the spread of y."""
     logliks, units = row_logliks(family, raw[:, None], observed), np.ones(raw.shape[1])
     if not np.isfinite(logliks).all():
@@ -116,18 +118,18 @@ class _Probe:
     """Finds out what each raw value does to the distribution by moving it, so that no family is named."""
 
     family: Family
-    centre: Array
-    unit: Array
+    centre: Floats
+    unit: Floats
     given: Params
 
-    def params(self, outputs: Array) -> Params:
+    def params(self, outputs: Floats) -> Params:
         return natural(self.family.linked(self.centre + self.unit * outputs)) | self.given
 
     @property
-    def is_location(self) -> Array:
+    def is_location(self) -> NDArray[np.bool_]:
         return np.arange(len(self.unit)) < len(self.family.parameters[0].labels)
 
-    def widening(self) -> Array:
+    def widening(self) -> Floats:
         if _is_mixture(self.family):  # Its spread says little about how sharp any one component is.
             return np.zeros(len(self.unit))
         with suppress(InputError):  # A user's own family may state no moments.
@@ -136,7 +138,7 @@ class _Probe:
             return np.nan_to_num(np.log(wider / narrower) / (2 * _NUDGE), posinf=0, neginf=0) * ~self.is_location
         return np.zeros(len(self.unit))
 
-    def walls(self, step: float) -> Array:
+    def walls(self, step: float) -> Floats:
         """How far each output can go either way with a legal distribution, a finite variance, and no spike."""
         k = len(self.unit)
         is_unitless = np.array([p.link.unitless for p in self.family.parameters for _ in p.labels])
@@ -147,7 +149,7 @@ class _Probe:
         # A normal density of this spread gives one recorded value a probability of 1.
         least = np.clip(step / np.exp(LOG_SQRT_2PI), 1e-6 * usual.min(), 0.9 * usual.min())
 
-        def is_sound(shares: Array) -> Array:
+        def is_sound(shares: Floats) -> NDArray[np.bool_]:
             params = self.params(shares[:, None] * directions)
             legal = [p.domain.contains(params[p.name]).reshape(2 * k, -1).all(axis=1) for p in self.family.parameters]
             spread, variance = self._spread(params)
@@ -161,7 +163,7 @@ class _Probe:
             good, bad = np.where(is_sound(middle), [middle, bad], [good, middle])
         return good.reshape(2, k) * [-farthest, farthest]
 
-    def _spread(self, params: Params) -> tuple[Array, Array]:
+    def _spread(self, params: Params) -> tuple[Floats, Floats]:
         """Each component's spread and variance, (rows, components)."""
         family, rows = self.family, len(params[self.family.parameters[0].name])
         if isinstance(family, Blend):

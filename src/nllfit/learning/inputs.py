@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from nllfit.errors import InputError
-from nllfit.families.maths import Array
+from nllfit.families.distribution import Floats
+from nllfit.fits.familiar import Range
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.frames import Frames
 from nllfit.formula.terms import Numeric
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.schema import stored
-from nllfit.tables.columns import Labels, Level
+from nllfit.tables.columns import Labels, Level, Numbers
+
+Places = NDArray[np.intp]
 
 _SAMPLE_ROWS = 20_000
 _CHUNK = 8192
@@ -24,28 +28,42 @@ _MOST_INDICATORS = 24
 _MOST_LEVELS = 20_000
 _MOST_ENRICHED = 100
 """Beyond this many numeric columns, a network gets no ranks and no decorrelated copy of them."""
+_MOST_DENSE_CELLS = 5e8
+"""Of a sparse matrix: 2 GB in single precision."""
+_RANK_RANGE = 3.4
+"""An even spread over this range has a standard deviation near 1."""
+_INDICATOR_SIZE = 1.5
+"""It gives the indicator of a common level about the spread of a standardised number."""
+_LINEAR_REACH = 3
+"""In standard deviations. Further out, a number is read by its logarithm."""
+_LEAST_SCALE = 0.15
+"""As a share of a column's range, so that a column that is nearly constant is not magnified without limit."""
+_COLLINEAR, _THIN = 1e-10, 0.1
+"""A direction with a variance between these is magnified. Below the first it holds only rounding."""
+_ROWS_A_COLUMN = 20
+"""With fewer, a thin direction may be chance."""
 
 
 class Features(NamedTuple):
     """Each has a row for each row of a table."""
 
-    direct: Array
+    direct: NDArray[np.float32]
     """Standardised numbers, and indicators of levels and of missing values."""
-    extra: Array
+    extra: NDArray[np.float32]
     """The small differences between columns that are nearly collinear, magnified."""
-    ranks: Array
+    ranks: NDArray[np.float32]
     """Where each number stands in its column, which keeps the detail at the crowded end of a skewed one."""
-    codes: Array
+    codes: NDArray[np.int32]
     """Rows of the table of embeddings. Row 0 is for an unknown level."""
 
-    def take(self, rows: Array) -> "Features":
-        return Features(*(values.take(rows, axis=0) for values in self))
+    def take(self, rows: NDArray[np.integer]) -> "Features":
+        return Features._make(values.take(rows, axis=0) for values in self)
 
 
 class Strangeness(NamedTuple):
-    distance: Array
+    distance: Floats
     """How far each row lies beyond the range of the training rows, in units of that range."""
-    unfamiliar: Array
+    unfamiliar: NDArray[np.bool_]
     """Whether it has a level or a gap of a kind that training never met."""
 
 
@@ -55,34 +73,34 @@ class Number:
     """A numeric column, or a matrix of them."""
 
     term: Numeric
-    varies: Array
+    varies: Places
     """The columns that are not constant. The other fields describe those alone."""
-    knots: Array
+    knots: Floats
     """Evenly spaced quantiles, (columns, knots), from the least value to the greatest."""
-    centre: Array
-    scale: Array
-    gaps: Array
+    centre: Floats
+    scale: Floats
+    gaps: Places
     """The columns that had missing values, counted among all of them."""
 
     @cached_property
-    def complete(self) -> Array:
+    def complete(self) -> Places:
         """The columns that vary and had no missing values."""
         return np.setdiff1d(self.varies, self.gaps)
 
     @cached_property
-    def rankings(self) -> list[tuple[Array, Array]]:
+    def rankings(self) -> list[tuple[Floats, Floats]]:
         """For each column, its distinct knots and their ranks, with a standard deviation near 1. Ties share theirs."""
         found = (np.unique(knots, return_index=True, return_counts=True) for knots in self.knots)
         return [
-            (knots, 3.4 * ((first + (count - 1) / 2) / (self.knots.shape[1] - 1) - 0.5))
+            (knots, _RANK_RANGE * ((first + (count - 1) / 2) / (self.knots.shape[1] - 1) - 0.5))
             for knots, first, count in found
         ]
 
-    def filled(self, values: Array) -> Array:
+    def filled(self, values: Floats) -> Floats:
         """The columns that vary, with the centre in place of what is missing."""
         return np.where(np.isnan(values[:, self.varies]), self.centre, values[:, self.varies])
 
-    def standardised(self, filled: Array) -> Array:
+    def standardised(self, filled: Floats) -> Floats:
         return np.clip((filled - self.centre) / self.scale, -1e12, 1e12)
 
 
@@ -93,11 +111,11 @@ class Category:
 
     variable: Variable
     levels: list[Level]
-    shares: Array
+    shares: Floats
     """Of each level among the rows, and last of the missing values."""
     embedded: bool
 
-    def codes(self, frame: Frame) -> Array:
+    def codes(self, frame: Frame) -> Places:
         """Each row's place in `shares`, or -1 for what training did not meet."""
         labels: Labels = frame[self.variable]
         missing = len(self.levels) if self.shares[-1] else -1
@@ -111,7 +129,7 @@ class Encoder:
     categories: list[Category]
     plain: bool
     ranked_width: int
-    whitening: Array
+    whitening: Floats
     """From the standardised numbers, and a last column of ones, to the extra features."""
 
     @property
@@ -157,7 +175,7 @@ class Encoder:
         map_threads(fill, range(0, count, _CHUNK))
         return features, strangeness
 
-    def _encode_rows(self, count: int, values: list[Array], places: list[Array]) -> list[Array]:
+    def _encode_rows(self, count: int, values: list[Floats], places: list[Places]) -> list[NDArray[np.generic]]:
         """The fields of `Features`, then those of `Strangeness`."""
         scaled, indicators, ranks, codes = ([np.empty((count, 0))] for _ in range(4))
         distance, unfamiliar = np.zeros(count), np.zeros(count, bool)
@@ -178,7 +196,8 @@ class Encoder:
                 first_row += len(factor.shares)
             else:
                 present = np.flatnonzero(factor.shares)
-                indicators.append(1.5 * ((place[:, None] == present) - factor.shares[present]) * (place[:, None] >= 0))
+                centred = (place[:, None] == present) - factor.shares[present]
+                indicators.append(_INDICATOR_SIZE * centred * (place[:, None] >= 0))
                 unfamiliar |= place < 0
         extra = _rein_in(np.column_stack([*scaled, np.ones(count)]) @ self.whitening)
         return [*map(np.column_stack, (scaled + indicators, [extra], ranks, codes)), distance, unfamiliar]
@@ -187,20 +206,15 @@ class Encoder:
 class _Survey(NamedTuple):
     """The range and the gaps come from every row, since a rare value is no less familiar for missing the sample."""
 
-    sample: list[Array]
-    low: Array
-    high: Array
-    gaps: Array
+    sample: list[Floats]
+    range: Range
 
     @staticmethod
-    def of(values: Array, chosen: Array) -> "_Survey":
-        blocks = (as_dense(values[first : first + _CHUNK]) for first in range(0, values.shape[0], _CHUNK))
-        ranges = (_Survey([], np.fmin.reduce(b), np.fmax.reduce(b), np.isnan(b).any(axis=0)) for b in blocks)
-        return reduce(_Survey.merged, ranges)._replace(sample=[as_dense(values[chosen])])
+    def of(values: Numbers, chosen: Places) -> "_Survey":
+        return _Survey([as_dense(values[chosen])], Range.of(values))
 
     def merged(self, other: "_Survey") -> "_Survey":
-        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
-        return _Survey(self.sample + other.sample, low, high, self.gaps | other.gaps)
+        return _Survey(self.sample + other.sample, self.range.merged(other.range))
 
 
 def learn_encoder(variables: Sequence[Variable], frames: Frames, plain: bool) -> Encoder:
@@ -209,7 +223,7 @@ def learn_encoder(variables: Sequence[Variable], frames: Frames, plain: bool) ->
 
     def survey(frame: Frame) -> list[_Survey]:
         for term in terms:
-            if sparse.issparse(frame[term.variable]) and frame.n_rows * len(term.labels) > 5e8:
+            if sparse.issparse(frame[term.variable]) and frame.n_rows * len(term.labels) > _MOST_DENSE_CELLS:
                 raise InputError(
                     f"{term.name!r} is too large for a network, which makes it dense. Pass its codes as a factor."
                 )
@@ -228,17 +242,17 @@ def learn_encoder(variables: Sequence[Variable], frames: Frames, plain: bool) ->
     return Encoder(numbers, categories, plain, width, _whitening(np.hstack(scaled)))
 
 
-def _whitening(scaled: Array) -> Array:
+def _whitening(scaled: Floats) -> Floats:
     """Stretch the directions in which the columns hardly vary. A network finds the others unaided."""
     mean = scaled.mean(axis=0)
     variances, directions = np.linalg.eigh((scaled - mean).T @ (scaled - mean) / len(scaled))
-    thin = (variances > 1e-10) & (variances < 0.1) & (len(scaled) > 20 * len(mean))
+    thin = (variances > _COLLINEAR) & (variances < _THIN) & (len(scaled) > _ROWS_A_COLUMN * len(mean))
     matrix = directions[:, thin] / np.sqrt(variances[thin])
     return np.vstack([matrix, -mean @ matrix])
 
 
 def _learn_number(term: Numeric, survey: _Survey, plain: bool) -> Number:
-    sample, (_, low, high, gaps) = np.concatenate(survey.sample), survey
+    sample, low, high, gaps = np.concatenate(survey.sample), *survey.range
     varies = np.flatnonzero(low < high)
     knots, centre, scale = np.empty((len(varies), _KNOTS)), np.empty(len(varies)), np.empty(len(varies))
     for j, at in enumerate(varies):
@@ -247,7 +261,7 @@ def _learn_number(term: Numeric, survey: _Survey, plain: bool) -> Number:
         # Outliers have no say, unless the column is constant without them.
         inner = known if plain or knots[j, 1] == knots[j, -2] else known.clip(knots[j, 1], knots[j, -2])
         centre[j], span = inner.mean(), np.ptp(inner)
-        scale[j] = span * max(np.std((inner - centre[j]) / span), 0 if plain else 0.15)
+        scale[j] = span * max(np.std((inner - centre[j]) / span), 0 if plain else _LEAST_SCALE)
     return Number(term, varies, knots, centre, scale, np.flatnonzero(gaps & np.isfinite(low)))
 
 
@@ -262,12 +276,12 @@ def _learn_category(variable: Variable, frames: Frames, plain: bool) -> Category
     return Category(variable, levels, counts / total, embedded)
 
 
-def as_dense(values: Array) -> Array:
+def as_dense(values: Numbers) -> Floats:
     values = values.toarray() if sparse.issparse(values) else values
     return np.asarray(values[:, None] if values.ndim == 1 else values, dtype=float)
 
 
-def _rein_in(z: Array) -> Array:
-    """Unchanged up to 3 either side of 0, and logarithmic beyond."""
-    inner = z.clip(-3, 3)
+def _rein_in(z: Floats) -> Floats:
+    """Unchanged near 0, and logarithmic beyond."""
+    inner = z.clip(-_LINEAR_REACH, _LINEAR_REACH)
     return inner + np.sign(z) * np.log1p(np.abs(z - inner))

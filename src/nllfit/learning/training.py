@@ -1,40 +1,27 @@
-"""Training an ensemble by stochastic gradients. It knows nothing of tables or families. JAX is used here.
-
-Weights are a tree whose leaves lie in dicts. A leaf's name says how it is trained:
-
-- "hidden...": a matrix, moved along its orthogonalised momentum (Muon).
-- "linear...": by Adam, at the full rate from the first steps.
-- any other: by Adam.
-
-All but the linear weights warm up slowly, so the path passes through a linear model before it bends. Early stopping can
-then end wherever between the two the data support.
-"""
+"""Training an ensemble by stochastic gradients. It knows nothing of tables or families. JAX is used here."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from nllfit.families.maths import Array
+from nllfit.learning.optimiser import Schedule, State, Tree, advanced, initial_state
 from nllfit.plumbing import progress
 from nllfit.plumbing.parallel import map_threads
 
-Tree: TypeAlias = Any
-Loss: TypeAlias = Callable[[Tree, Tree, Tree], Array]
+Loss: TypeAlias = Callable[[Tree, Tree, Tree], jax.Array]
 """A number from (weights, batch, constants). Equal losses share their compiled code, so make it a frozen dataclass."""
 
 STRIDE = 20
 """Steps in one compiled call. Batches are gathered outside it, so the number of rows never causes a compilation."""
-_CHECKPOINTS = 24
-
-
-class Schedule(NamedTuple):
-    steps: int
-    learning_rate: float
-    weight_decay: float
+_CHECKPOINTS, _CHECKPOINT_POWER = 24, 2.5
+"""They crowd towards the start, where the loss changes fastest and a noisy table stops."""
+_ROUND = 5
+"""Strides between two looks at the progress bar: few, so that Ctrl-C is soon heard."""
+_PATIENCE = 3
+"""Training ends at so many times the best step, once it has also gone one part in so many of the schedule further."""
 
 
 class Trained(NamedTuple):
@@ -43,14 +30,6 @@ class Trained(NamedTuple):
     step: int
     history: list[float]
     """The validation loss at each checkpoint."""
-
-
-class _State(NamedTuple):
-    weights: Tree
-    momentum: Tree
-    squares: Tree
-    average: Tree
-    step: Array
 
 
 def train(
@@ -70,8 +49,7 @@ def train(
     """
     together = jax.default_backend() != "cpu" if together is None else together
     advance, settings = _compiled(loss, together), np.array(schedule, np.float32)
-    zeros = jax.tree.map(np.zeros_like, members[0])
-    states = [_State(weights, zeros, zeros, weights, np.zeros((), np.float32)) for weights in members]
+    states = [initial_state(weights) for weights in members]
     if together:
         states, batches = [_stack(states)], [map(_stack, zip(*batches, strict=True))]
 
@@ -84,9 +62,10 @@ def train(
     history: list[float] = []
     best, lowest, done = Trained(list(members), 0, history), np.inf, 0
     last = -(-schedule.steps // STRIDE)
-    for checkpoint in np.unique(np.ceil(last * np.linspace(0, 1, _CHECKPOINTS + 1)[1:] ** 2.5)).astype(int).tolist():
+    shares = np.linspace(0, 1, _CHECKPOINTS + 1)[1:] ** _CHECKPOINT_POWER
+    for checkpoint in np.unique(np.ceil(last * shares)).astype(int).tolist():
         while done < checkpoint:
-            strides = min(checkpoint - done, 5)  # Short rounds, so that Ctrl-C is soon heard.
+            strides = min(checkpoint - done, _ROUND)
             jobs = [(index, strides) for index in range(len(states))]
             if not done:  # One thread compiles for all.
                 run(jobs.pop())
@@ -99,7 +78,7 @@ def train(
         history.append(validate(averages))
         if history[-1] < lowest or not stop_early:
             best, lowest = Trained(averages, min(done * STRIDE, schedule.steps), history), history[-1]
-        elif done * STRIDE > 3 * best.step + schedule.steps / 3:
+        elif done * STRIDE > _PATIENCE * best.step + schedule.steps / _PATIENCE:
             break
     return best
 
@@ -109,48 +88,11 @@ def _stack(trees: Sequence[Tree]) -> Tree:
 
 
 @lru_cache(maxsize=32)
-def _compiled(loss: Loss, together: bool) -> Callable[..., _State]:
-    def advance(state: _State, batches: Tree, constants: Tree, settings: Array) -> _State:
-        def step(state: _State, batch: Tree) -> tuple[_State, None]:
-            return _update(state, jax.grad(loss)(state.weights, batch, constants), Schedule(*settings)), None
+def _compiled(loss: Loss, together: bool) -> Callable[..., State]:
+    def advance(state: State, batches: Tree, constants: Tree, settings: jax.Array) -> State:
+        def step(state: State, batch: Tree) -> tuple[State, None]:
+            return advanced(state, jax.grad(loss)(state.weights, batch, constants), Schedule(*settings)), None
 
         return jax.lax.scan(step, state, batches)[0]
 
     return jax.jit(jax.vmap(advance, in_axes=(0, 0, None, None)) if together else advance)
-
-
-def _update(state: _State, gradient: Tree, schedule: Schedule) -> _State:
-    step = state.step + 1
-    elapsed = jnp.minimum(step / schedule.steps, 1)
-    full_rate = schedule.learning_rate * jnp.minimum(1, (1 - elapsed) / 0.7)
-    warm_rate = full_rate * jnp.minimum(1, (elapsed / 0.15) ** 2)
-    memory = 1 - 1 / (1 + 0.1 * step)  # The average is over the last tenth or so of the steps so far.
-
-    def move(
-        path: Any, weight: Array, slope: Array, momentum: Array, square: Array, average: Array
-    ) -> tuple[Array, ...]:
-        name, momentum = path[-1].key, 0.9 * momentum + 0.1 * slope
-        if name.startswith("hidden"):
-            direction = _orthogonalised(0.9 * momentum + 0.1 * slope) * (0.2 * max(weight.shape) ** 0.5)
-        else:
-            square = 0.97 * square + 0.03 * slope**2
-            direction = momentum / (1 - 0.9**step) / (jnp.sqrt(square / (1 - 0.97**step)) + 1e-12)
-        if weight.ndim == 2 or name == "gains":
-            direction += schedule.weight_decay * weight
-        weight -= (full_rate if name.startswith("linear") else warm_rate) * direction
-        return weight, momentum, square, memory * average + (1 - memory) * weight
-
-    moved = jax.tree.map_with_path(move, state.weights, gradient, state.momentum, state.squares, state.average)
-    weights, momentum, squares, average = jax.tree.transpose(jax.tree.structure(gradient), None, moved)
-    return _State(weights, momentum, squares, average, step)
-
-
-def _orthogonalised(matrix: Array) -> Array:
-    """The matrix with its larger singular values brought near to 1, by Newton-Schulz iterations."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
-    matrix /= jnp.sqrt((matrix**2).sum()) + 1e-20
-    for _ in range(3):
-        gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
-    return matrix
