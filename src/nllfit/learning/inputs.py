@@ -164,12 +164,13 @@ class Encoder:
         direct, extra, ranks = (np.empty((count, width), np.float32) for width in widths)
         features = Features(direct, extra, ranks, np.empty((count, len(self.embedded)), np.int32))
         strangeness = Strangeness(np.empty(count), np.empty(count, bool))
+        wholes: list[NDArray[np.generic]] = [*features, *strangeness]
 
         def fill(first: int) -> None:
             rows = slice(first, min(first + _CHUNK, count))
             values = [as_dense(frame[number.term.variable][rows]) for number in self.numbers]
             parts = self._encode_rows(rows.stop - first, values, [codes[rows] for codes in places])
-            for whole, part in zip((*features, *strangeness), parts, strict=True):
+            for whole, part in zip(wholes, parts, strict=True):
                 whole[rows] = part
 
         map_threads(fill, range(0, count, _CHUNK))
