@@ -111,6 +111,8 @@ class Family:
     """The families that this one is at legal values of its last parameters. Theirs stand for its first ones."""
     limiting_cases: tuple[type[Family], ...] = ()
     """Those that it becomes as one of them reaches an end of its range."""
+    has_tails_between_counts = False
+    """Whether `log_tails` of a count is smooth in y, at any number above -1."""
     is_own = False
     """Whether it is, or wraps, a family of the user's own, which no spelling can make again."""
     adds_zeros = False

@@ -6,7 +6,7 @@ from scipy import special
 from nllfit.families.base import Family, Parameter, Params, moments
 from nllfit.families.catalogue.binomial import Binomial
 from nllfit.families.links import LOG, LOGIT
-from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, log, log1m, plain, where
+from nllfit.families.maths import LOG_SQRT_2PI, Array, exp, is_jax, log, log1m, plain, where
 from nllfit.families.maths.loops import count_down, looping
 from nllfit.families.maths.special import (
     Tails,
@@ -17,9 +17,15 @@ from nllfit.families.maths.special import (
     stirling_error,
     trigamma_excess,
 )
+from nllfit.families.numerics.quadrature import sum_down
 from nllfit.families.support import COUNT, POSITIVE, PROPORTION
+from nllfit.plumbing.arrays import Floats, Ints
 
 _BINOMIAL = Binomial()
+_MOST_TERMS = 1000
+"""A tail of more counts than this is quicker to sum by Gauss's rule."""
+_SCALES = np.array([1.5, 3, 5, 7, 10, 14, 20, 27, 36])
+"""Edges for that rule, out to where a tail that falls by e over each scale is lost to rounding."""
 
 
 def _shapes(mu: Array, phi: Array) -> tuple[Array, Array]:
@@ -119,18 +125,6 @@ class BetaBinomial(Family):
     def mode(self, mu: Array, phi: Array, trials: Array) -> Array:
         return np.minimum(np.floor((trials + 1) * Beta().mode(mu, phi)), trials)
 
-    def crps(self, y: Array, mu: Array, phi: Array, trials: Array) -> Array:
-        (a, b), score = _shapes(mu, phi), np.maximum(-y, 0) + np.maximum(y - trials, 0)
-        log_mass, cdf = self.log_kernel(0 * y, mu, phi, trials), 0 * y
-        rows = np.arange(len(y))
-        for k in range(int(trials.max(initial=0))):
-            rows = rows[trials[rows] > k]
-            at = slice(None) if len(rows) == len(y) else rows
-            cdf[at] += np.exp(log_mass[at])
-            score[at] += cdf[at] ** 2 + np.clip(k + 1 - y[at], 0, 1) * (1 - 2 * cdf[at])
-            log_mass[at] -= np.log(_mass_ratio(k + 1, trials[at], a[at], b[at]))
-        return score
-
     def sample(self, rng: np.random.Generator, mu: Array, phi: Array, trials: Array) -> Array:
         return _BINOMIAL.sample(rng, rng.beta(*_shapes(mu, phi)), trials)
 
@@ -140,9 +134,35 @@ def _mass_ratio(k: Array, trials: Array, a: Array, b: Array) -> Array:
     return k * (b + (trials - k)) / ((trials - k + 1) * (a + (k - 1)))
 
 
-@looping
 def _tail_over_mass(y: Array, trials: Array, a: Array, b: Array) -> Array:
-    """P(Y ≤ y) / P(Y = y)."""
+    """P(Y ≤ y) / P(Y = y), below the mean."""
+    if is_jax(y, trials, a, b):
+        return _term_by_term(y, trials, a, b)
+    y, trials, a, b = np.broadcast_arrays(y, trials, a, b)
+    is_long = y > _MOST_TERMS
+    ratio = _term_by_term(np.where(is_long, 0, y), trials, a, b)
+    if is_long.any():
+        ratio[is_long] = _piece_by_piece(y[is_long], trials[is_long], a[is_long], b[is_long])
+    return ratio
+
+
+def _piece_by_piece(y: Floats, trials: Floats, a: Floats, b: Floats) -> Floats:
+    """The masses change quickly only near 0 and near the trials, and otherwise over a scale that shows at y."""
+
+    def log_mass(k: Floats, rows: Ints) -> Floats:
+        n, of_successes, of_failures = trials[rows], a[rows], b[rows]
+        rising = log_rising(of_successes, k) + log_rising(of_failures, n - k)
+        return rising + (k - y[rows]) * np.log(of_successes / of_failures) + _BINOMIAL.log_constant(k, n)
+
+    slope, next_slope = (np.log(_mass_ratio(y - back, trials, a, b)) for back in (0, 1))
+    scale = 1 / np.maximum(np.abs(slope), np.sqrt(np.abs(slope - next_slope))).clip(max=1)
+    doublings = 2.0 ** np.arange(3, np.log2(trials.max()))[:, None]
+    edges = np.vstack([doublings + 0 * y, trials - doublings, y - scale * _SCALES[:, None]])
+    return sum_down(log_mass, y, edges)
+
+
+@looping
+def _term_by_term(y: Array, trials: Array, a: Array, b: Array) -> Array:
 
     def step(n: Array, total: Array, y: Array, trials: Array, a: Array, b: Array) -> Array:
         return 1 + total * _mass_ratio(y + 1 - n, trials, a, b)

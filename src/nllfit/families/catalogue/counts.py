@@ -4,8 +4,8 @@ import numpy as np
 
 from nllfit.families.base import Convexity, Family, Parameter, Params, moments
 from nllfit.families.links import LOG
-from nllfit.families.maths import Array, gammaln, log, log1p, times
-from nllfit.families.maths.special import Tails, beta_tails, gamma_tails, log_rising
+from nllfit.families.maths import Array, gammaln, log, log1p, times, where
+from nllfit.families.maths.special import Tails, count_beta_tails, gamma_tails, log_rising
 from nllfit.families.numerics.scatter import count_crps
 from nllfit.families.support import COUNT, NON_NEGATIVE, POSITIVE
 
@@ -17,6 +17,7 @@ class Poisson(Family):
     support = COUNT
     parameters = (Parameter("mu", "location", LOG, NON_NEGATIVE),)
     convexity = Convexity("outright", links=("log", "identity"))
+    has_tails_between_counts = True
     elsewhere = "gamlss `PO`; SciPy `poisson(mu)`"
 
     def log_kernel(self, y: Array, mu: Array) -> Array:
@@ -60,17 +61,20 @@ class NegativeBinomial(Family):
     support = COUNT
     parameters = (Parameter("mu", "location", LOG, NON_NEGATIVE), Parameter("alpha", "spread", LOG, POSITIVE))
     limiting_cases = (Poisson,)
+    has_tails_between_counts = True
     elsewhere = "gamlss `NBI`; SciPy `nbinom(1 / alpha, 1 / (1 + alpha * mu))`"
 
     def log_kernel(self, y: Array, mu: Array, alpha: Array) -> Array:
         size = 1 / alpha
-        return log_rising(size, y) + times(y, log(mu)) - (size + y) * log1p(alpha * mu)
+        # At y = 0 this term is 0, but its derivatives are large and cancel. A hurdle would magnify their rounding.
+        rising = where(y > 0, log_rising(size, where(y > 0, y, 1.0)), 0.0)
+        return rising + times(y, log(mu)) - (size + y) * log1p(alpha * mu)
 
     def log_constant(self, y: Array) -> Array:
         return -gammaln(y + 1)
 
     def log_tails(self, y: Array, mu: Array, alpha: Array) -> Tails:
-        return beta_tails(1 / alpha, y + 1, -log(alpha) - log(mu))
+        return count_beta_tails(1 / alpha, y + 1, -log(alpha) - log(mu))
 
     def start(self, y: Array, weights: Array) -> Params:
         mean, spread = moments(y, weights)

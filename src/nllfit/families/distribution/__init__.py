@@ -110,7 +110,7 @@ class Distribution:
 
     def quantile(self, q: ArrayLike) -> Floats:
         """The least y with cdf(y) ≥ q."""
-        return self._decode(self.map_rows(quantile_at, _as_levels(q)))
+        return self._decode(self.map_rows(quantile_at, as_levels(q)))
 
     def quantiles(self, levels: ArrayLike) -> Floats:
         """Every row's quantile at every level, (rows, levels)."""
@@ -125,7 +125,7 @@ class Distribution:
 
     def tail_mean(self, q: ArrayLike) -> Floats:
         """The mean of the quantiles above level q: the expected shortfall, or tail value at risk."""
-        levels = self._by_row(_as_levels(q))[1]
+        levels = self._by_row(as_levels(q))[1]
         if not self._has_labels:
             return self.map_rows(areas.tail_mean, levels) / self._count
         # It is the least, over v, of v + E (Y - v)⁺ / (1 - q), whatever the order of the classes.
@@ -276,7 +276,7 @@ def as_numbers(values: ArrayLike, name: str) -> Floats:
         raise InputError(f"{name} must hold numbers: {error}.") from None
 
 
-def _as_levels(q: ArrayLike) -> Floats:
+def as_levels(q: ArrayLike) -> Floats:
     levels = as_numbers(q, "q")
     if (illegal := (levels < 0) | (levels > 1)).any():
         raise InputError(f"A quantile's level lies from 0 to 1, not at {levels[illegal][0]:g}.")

@@ -26,6 +26,12 @@ _FISHER = (
     ((17_955, -765, -1782, 930, 339, 27), 368_640),
 )
 """For each power of 1 / degrees in t / z, a polynomial in z² and its divisor."""
+_SMALL_SHAPE = 1e-5
+"""Above this a, an upper beta tail of size a that is found as 1 less the lower one still has ten digits."""
+_SMALL_SHAPE_TERMS = 16
+"""They fall faster than 1 / n!."""
+_ASYMPTOTIC = 1e4
+"""Past this shape, or this log of a tail that underflows, two terms give the log to eight digits."""
 _UNDERFLOW = 1e-280
 _MOST_TERMS = 50_000
 
@@ -166,7 +172,7 @@ def gamma_tails(shape: Array, log_x: Array) -> Tails:
         return _gamma_tails_by_fraction(shape, log_x)
     shape, log_x = np.broadcast_arrays(shape, log_x)
     lower, upper = _scipy_tails(special.gammainc, special.gammaincc, shape, np.exp(log_x))
-    return _mend_underflow(lower, upper, _gamma_tails_by_fraction, shape, log_x)
+    return _mend_underflow(lower, upper, _far_gamma_tails, shape, log_x)
 
 
 def beta_tails(a: Array, b: Array, logit: Array) -> Tails:
@@ -178,6 +184,32 @@ def beta_tails(a: Array, b: Array, logit: Array) -> Tails:
     arguments = np.where(flip, b, a), np.where(flip, a, b), special.expit(-np.abs(logit))
     near, far = _scipy_tails(special.betainc, _upper_beta_tail, *arguments)
     return _mend_underflow(np.where(flip, far, near), np.where(flip, near, far), _beta_tails_by_fraction, a, b, logit)
+
+
+def count_beta_tails(a: Array, count: Array, logit: Array) -> Tails:
+    """`beta_tails` where b is a whole number. Both tails and their derivatives stay precise as a goes to 0.
+
+    There the lower tail is 1 - O(a) even for a small x, so its log comes from DLMF 8.17.7, whose terms are all O(a).
+    """
+    if not m.is_jax(a, count, logit):  # SciPy has a series of its own for this.
+        return beta_tails(a, count, logit)
+    is_lost = (a < _SMALL_SHAPE) & (logit < -m.log(count))
+    general = beta_tails(m.where(is_lost, _SMALL_SHAPE, a), count, logit)
+    a, logit = m.where(is_lost, a, _SMALL_SHAPE), m.where(is_lost, logit, -m.log(count))
+    logcdf = _log_small_shape_tail(a, count, logit)
+    return m.where(is_lost, logcdf, general[0]), m.where(is_lost, m.log1mexp(logcdf), general[1])
+
+
+@looping
+def _log_small_shape_tail(a: Array, count: Array, logit: Array) -> Array:
+    def step(n: Array, series: Array, a: Array, count: Array, x: Array) -> Array:
+        return (n - count) * x / n * (1 / (a + n) + series)
+
+    series = count_down(step, _SMALL_SHAPE_TERMS, 0.0, a, count, m.expit(logit))
+    # log Γ(count + a) - log Γ(count) - log Γ(1 + a), to second order in a.
+    digamma, trigamma = m.log(count) - 0.5 / count + _stirling(count, 1), 1 / count + trigamma_excess(count)
+    log_scale = a * (digamma + np.euler_gamma) + a**2 * (trigamma - np.pi**2 / 6) / 2
+    return log_scale - a * m.softplus(-logit) + m.log1p(a * series)
 
 
 def _upper_beta_tail(a: Array, b: Array, x: Array) -> Array:
@@ -201,6 +233,17 @@ def _mend_underflow(lower: Array, upper: Array, by_fraction: Callable[..., Tails
     if lost.any():
         log_lower[lost], log_upper[lost] = by_fraction(*(argument[lost] for argument in arguments))
     return log_lower, log_upper
+
+
+def _far_gamma_tails(shape: Array, log_x: Array) -> Tails:
+    """Where a tail underflows. Two asymptotic terms (DLMF 8.11.6) do where the fraction is slow or needless."""
+    log_ratio = log_x - np.log(shape)
+    gap = np.abs(np.expm1(log_ratio))
+    log_tail = log_gamma_kernel(shape, log_ratio) - np.log(shape * gap + 1 / np.abs(np.expm1(-log_ratio)))
+    logcdf, logsf = from_one_tail(log_tail, log_ratio < 0)
+    if (is_near := (shape < _ASYMPTOTIC) & (log_tail > -_ASYMPTOTIC)).any():
+        logcdf[is_near], logsf[is_near] = _gamma_tails_by_fraction(shape[is_near], log_x[is_near])
+    return logcdf, logsf
 
 
 def _gamma_tails_by_fraction(shape: Array, log_x: Array) -> Tails:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from nllfit.families.numerics import logpdf, natural
 from nllfit.families.numerics.quantiles import stretched_bulk
-from nllfit.plumbing.arrays import Floats
+from nllfit.plumbing.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from nllfit.families.base import Family, Params
@@ -19,6 +20,7 @@ _GRID = np.sinh([-6.2, -4.2, -3.1, -2.25, -1.35, 0, 1.35, 2.25, 3.1, 4.2, 6.2])
 """The edges of the pieces to integrate over, in rough spreads from the centre."""
 _MOST_STEPS = 2048
 """A sum over more counts than this is as good as an integral."""
+_PIECES_IN_CACHE = 4096
 
 
 def rough_edges(family: Family, params: Params) -> Floats:
@@ -52,6 +54,27 @@ def piece(family: Family, params: Params, first: Floats, last: Floats) -> tuple[
     x = np.where(length == NODES, np.round(x), x)
     is_possible = x <= family.limits(**natural(params))[1]
     return x, np.where(is_possible, length * shares * np.exp(family.logpdf(x, **params)), 0.0), running, first + length
+
+
+def sum_down(log_term: Callable[[Floats, Ints], Floats], last: Floats, edges: Floats) -> Floats:
+    """The sum of exp(log_term(k, rows)) over the counts k from 0 to `last`, in units of the last term.
+
+    The terms must be smooth between the edges, (edges, rows), which need be neither sorted nor in range.
+    """
+    every_row, (nodes, shares, _) = np.arange(len(last)), gauss_rules(_MOST_STEPS)
+    # Counted down from the last term, in multiples of the nodes, so that a short piece is summed exactly.
+    depths = np.vstack([0 * last, last - np.nan_to_num(edges), last, last + NODES]).clip(0, last + NODES)
+    depths = np.sort(depths // NODES * NODES, axis=0)
+    lengths, top, total = np.diff(depths, axis=0), log_term(last, every_row), np.zeros(len(last))
+    pieces = np.argwhere(lengths)
+    for places, rows in (part.T for part in np.array_split(pieces, 1 + len(pieces) // _PIECES_IN_CACHE)):
+        length = lengths[places, rows]
+        rule = np.minimum(length, _MOST_STEPS).astype(np.intp) - NODES
+        k = last[rows] - depths[places, rows] + 0.5 - length * nodes[:, rule]
+        k = np.where(length == NODES, np.round(k), k)
+        terms = np.where(k >= 0, np.exp(log_term(np.maximum(k, 0), rows) - top[rows]), 0.0)
+        np.add.at(total, rows, length * (shares[:, rule] * terms).sum(axis=0))
+    return total
 
 
 @cache

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 LANDMARKS = special.ndtr([-7, -4.5, -2.75, -1.25, 0, 1.25, 2.75, 4.5, 7])
 _NEWTON_ROUNDS = 5
+_FURTHEST_START = 40.0
+"""In spreads. The spread of a huge count is below its rounding, so a borrowed shape can be any size."""
+_LARGEST_EXPONENT = 128
+"""Strides grow ever faster, up to this power of two, so that counts of any size are reached without overflow."""
 
 
 def quantile_at(family: Family, q: Array, params: Params) -> Array:
@@ -42,6 +46,7 @@ def search_quantile(family: Family, q: Array, params: Params) -> Array:
         z = np.where(np.isfinite(borrowed) | (support.discrete & (borrowed < 0)), borrowed, z)
     elif support.discrete:  # The skewness of counts lies about half way from a normal's to a lognormal's.
         z = np.log(np.maximum(1 + stride * z + stride**2 * (z**2 - 1) / 4 * (stride * z > -2), 0)) / stride
+    z = np.minimum(z, _FURTHEST_START) if support.discrete else z
     q, start, stride = np.broadcast_arrays(q, origin + stride * z, stride)
     if support.discrete:
         return _discrete_quantile(family, q, np.round(np.fmax(support.from_real(start)[0], 0)), params)
@@ -90,12 +95,15 @@ def _discrete_quantile(family: Family, q: Array, trial: Array, params: Params) -
         is_least = reached & is_precise & (np.exp(tails[0]) - 0.999 * np.exp(log_mass) < level * (1 - 1e-9))
         low, least = np.where(is_least, tried - 1, low), np.maximum(np.spacing(tried), 1)
         step = np.abs(np.ceil(_newton_step(log_mass, normal_score(*tails), special.ndtri(level))))
-        stride = least * 2.0 ** (rounds - _NEWTON_ROUNDS)
+        strides_taken = max(rounds - _NEWTON_ROUNDS, 0)
+        stride = least * 2.0 ** min(strides_taken * (strides_taken + 1) / 2, _LARGEST_EXPONENT)
         length = np.where(is_precise & (rounds < _NEWTON_ROUNDS), np.fmin(step, 2 * tried + 8), stride)
-        length, middle = np.maximum(length, least), np.floor((low + high) / 2)
+        # A bracket that spans orders of magnitude is halved on the log scale.
+        middle = np.floor(np.where(high > 4 * (low + 4), np.sqrt(low + 2) * np.sqrt(high), (low + high) / 2))
+        length = np.maximum(length, least)
         following = np.where(reached, np.maximum(high - length, middle), np.minimum(low + length, middle))
         short[rows], enough[rows], trial[rows] = low, high, following
-        rows, rounds = rows[(low < following) & (following < high)], min(rounds + 1, 1023)
+        rows, rounds = rows[(low < following) & (following < high)], rounds + 1
     return enough
 
 
