@@ -18,7 +18,7 @@ from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
 from nllfit.fits.familiar import unfamiliar_warning
 from nllfit.fits.record import Record, Status
-from nllfit.report.summary import Text, criteria, summarise
+from nllfit.report.summary import Text, criteria, marginal, summarise
 
 if TYPE_CHECKING:
     from nllfit.report.plots import Plots
@@ -80,13 +80,18 @@ class Model:
         return self.record.fit.edf
 
     @property
+    def marginal_loglik(self) -> float:
+        """The maximum of the log-likelihood with any random effects integrated out. `loglik` is given the effects."""
+        return marginal(self.record)[0]
+
+    @property
     def aic(self) -> float:
-        """Akaike's criterion, -2 loglik + 2 edf."""
+        """Akaike's criterion, -2 loglik + 2 edf. With random effects it is marginal, and counts their variances."""
         return criteria(self.record)["aic"]
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, -2 loglik + edf × log of the total weight."""
+        """Schwarz's criterion, -2 loglik + edf × log of the total weight. It is marginal where `aic` is."""
         return criteria(self.record)["bic"]
 
     @property
@@ -114,8 +119,13 @@ class Model:
 
     @property
     def group_effects(self) -> pd.DataFrame:
-        """The `estimate` and `std_error` of each level of each random intercept."""
+        """The `estimate` and `std_error` of each level's random effects."""
         return self._estimates("group_effects")
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """The standard deviations and correlations of random effects: `estimate`, and the 95% `lower` and `upper`."""
+        return self._estimates("variance_components")
 
     @property
     def values(self) -> dict[str, Any]:
@@ -187,6 +197,12 @@ class Model:
         counts = Predictions(self.record, level, quantiles, zscores).write(data, path)
         _warn(unfamiliar_warning(counts))
 
+    def calibrate(self, data: Any, *, weights: str | ArrayLike | None = None) -> Model:
+        """A new model whose quantiles cover what they say on rows like these, which the fit must not have seen."""
+        from nllfit.combining.calibration import calibrate
+
+        return Model(calibrate(self.record, data, weights))
+
     def score(self, data: Any, *, weights: str | ArrayLike | None = None, level: float = 0.9) -> pd.DataFrame:
         """How well the model predicts these rows: each score's mean, with the standard error of that mean."""
         from nllfit.report.cases import left_out
@@ -251,8 +267,8 @@ class Model:
         if name not in self.record.fit.tables:
             raise AttributeError(f"This model has no {name}.")
         table = self.record.fit.tables[name]
+        parts = {"parameter": table.parameters, "group": table.groups, "term": table.terms}
+        index = {name: part for name, part in parts.items() if part is not None}
         # With levels in order of appearance the index counts as sorted, so pandas looks rows up without a warning.
-        codes, levels = zip(
-            *(pd.factorize(pd.Index(part, dtype=object)) for part in (table.parameters, table.terms)), strict=True
-        )
-        return pd.DataFrame(table.columns, index=pd.MultiIndex(levels, codes, names=["parameter", "term"]))
+        codes, levels = zip(*(pd.factorize(pd.Index(part, dtype=object)) for part in index.values()), strict=True)
+        return pd.DataFrame(table.columns, index=pd.MultiIndex(levels, codes, names=list(index)))

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import nllfit as nf
+from nllfit.engine import layout, subsample
 from nllfit.families import likelihood
 from nllfit.formula import matrix
-from nllfit.methods.additive import layout, subsample
 
 ROWS = 60_000
 

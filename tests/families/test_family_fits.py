@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nllfit as nf
 from nllfit.families import FAMILIES
-from nllfit.families.likelihood import derivatives, pack, pairs
+from nllfit.families.likelihood import UNEASED, Easing, derivatives, pack, pairs
 from nllfit.families.observed import Observed, log_probability
 
 ROWS = 1000
@@ -28,13 +28,15 @@ def check_derivatives(family, raw, observed):
         return total
 
     terms, k = pack(family, observed), len(raw)
-    ours = derivatives(family, raw, terms, rounding=0.0)
+    ours = derivatives(family, raw, terms, UNEASED)
     assert np.isfinite(ours.nll).all()
     assert_allclose(ours.nll, nll(raw), rtol=1e-9, atol=1e-11)
     for j, step in enumerate(1e-6 * np.eye(k)[:, :, None]):
         assert_allclose(ours.gradient[j], (nll(raw + step) - nll(raw - step)) / 2e-6, rtol=1e-5, atol=1e-6)
         # A kink is rounded off, as in a fit, so that it has a second derivative.
-        below, middle, above = (derivatives(family, raw + side * step, terms, rounding=0.1) for side in (-1, 0, 1))
+        below, middle, above = (
+            derivatives(family, raw + side * step, terms, Easing(rounding=0.1)) for side in (-1, 0, 1)
+        )
         column = middle.hessian[[pairs(k).index((min(i, j), max(i, j))) for i in range(k)]]
         assert_allclose(column, (above.gradient - below.gradient) / 2e-6, rtol=1e-5, atol=1e-6)
 

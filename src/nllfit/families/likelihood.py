@@ -1,7 +1,8 @@
-"""Each row's negative log-likelihood, with its derivatives in the row's raw values. JAX is used here."""
+"""Each row's negative log-likelihood, with its derivatives in the row's linear predictors. JAX is used here."""
 
 from collections.abc import Callable
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from nllfit.families import maths
 from nllfit.families.base import Family, Parameter, Params
 from nllfit.families.maths import Array, Linked, exp
 from nllfit.families.observed import Observed, log_probability
+from nllfit.plumbing.arrays import Floats, RowIndex
 
 BLOCK_ROWS = 16_384
 """Kernels are compiled for this many rows and for `FEW_ROWS`, so that new data never recompile."""
@@ -21,32 +23,58 @@ FEW_ROWS = 1024
 _FEW_TAILS = 128
 """A tail can cost a hundred densities, so a few censored rows are padded less."""
 _STEEPNESS = 10.0
-WALL_REACH = 3.6
-"""Further than this from a wall, on the log scale, its push is below rounding."""
+"""A barrier adds exp(steepness × overshoot) / steepness to each row's NLL."""
+_RANGE_STEEPNESS = 60.0
+"""The ends of a shape's fitted range lie near values that data do have, which must not feel them."""
+_OUT_OF_REACH = -36.0
+"""An exponent at which a barrier's push is below rounding."""
 
 
 class Term(NamedTuple):
     """An event, packed for its kernel."""
 
     kind: str
-    rows: Array
-    data: Array
+    rows: RowIndex
+    data: Floats
     """One line for the signed weights, one for each bound and one for each given argument."""
 
 
+class Barrier(NamedTuple):
+    """Soft limits on each linear predictor, or on its log. With them, an unbounded likelihood still has an optimum."""
+
+    lower: Floats
+    upper: Floats
+    steepness: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Easing:
+    """How a fit alters the likelihood, so that Newton's method can find its optimum."""
+
+    barrier: Barrier | None = None
+    rounding: float = 0.0
+    """The width over which a density's kink is rounded off, in units of its scale."""
+    edge_weight: float = 0.0
+    """Of a log barrier at the edges of a parameter's domain, where its link could take it past them."""
+    is_kinked: bool = False
+
+
+UNEASED = Easing()
+
+
 class Derivatives(NamedTuple):
-    nll: Array
+    nll: Floats
     """(rows,), weighted, and without the terms that hold no parameter."""
-    gradient: Array
+    gradient: Floats
     """(k, rows)."""
-    hessian: Array
+    hessian: Floats
     """(pairs, rows), in the order of `pairs(k)`."""
-    wall: float
-    """How much of the summed NLL is the penalty that keeps spreads and shapes finite."""
+    barrier: float
+    """How much of the summed NLL comes from barriers."""
 
     @property
-    def diagonal(self) -> Array:
-        """(k, rows): each raw value's own second derivative."""
+    def diagonal(self) -> Floats:
+        """(k, rows): each linear predictor's own second derivative."""
         return self.hessian[[i == j for i, j in pairs(len(self.gradient))]]
 
 
@@ -71,56 +99,61 @@ def pack(family: Family, observed: Observed) -> list[Term]:
     ]
 
 
-def walls_around(family: Family, start: Array, barrier_distance: float | None = None) -> Array:
-    """Limits, (2, k), on the log of each positive spread and shape, either side of these raw values."""
-    walls = np.outer([-np.inf, np.inf], np.ones(len(start)))
-    for parameter, at in _walled(family):
-        walls[:, at] = wall_scale(parameter, start[at]) + np.array([[-1], [1]]) * (
-            barrier_distance or parameter.barrier_distance
-        )
-    return walls
+def barrier_around(family: Family, start: Floats, distance: float | None = None) -> Barrier:
+    """Limits either side of these linear predictors for each positive spread and shape, or else at a fitted range."""
+    barrier = Barrier(np.full(len(start), -np.inf), np.full(len(start), np.inf), np.full(len(start), _STEEPNESS))
+    for parameter, at in _limited(family):
+        if parameter.fitted_range:
+            ends = barrier_scale(parameter, parameter.link.forward(np.array(parameter.fitted_range)))
+            barrier.lower[at], barrier.upper[at], barrier.steepness[at] = *ends, _RANGE_STEEPNESS
+        else:
+            centre, room = barrier_scale(parameter, start[at]), distance or parameter.barrier_distance
+            barrier.lower[at], barrier.upper[at] = centre - room, centre + room
+    return barrier
 
 
-def has_kink(family: Family, raw: Array, observed: Observed) -> bool:
-    """Whether the density of these rows, at raw values (k, rows), uses `kink` anywhere."""
+def has_edges(family: Family) -> bool:
+    """Whether some link can take its parameter out of its domain, as an identity link can a rate."""
+    return any(not parameter.domain.covers(parameter.link.range) for parameter in family.parameters)
+
+
+def has_kink(family: Family, eta: Array, observed: Observed) -> bool:
+    """Whether the density of these rows, at linear predictors (k, rows), uses `kink` anywhere."""
 
     def density(width: float) -> Array:
         maths.rounding.set(width)
-        return family.log_kernel(observed.y, **family.linked(raw.T), **observed.given)
+        return family.log_kernel(observed.y, **family.linked(eta.T), **observed.given)
 
     return bool((copy_context().run(density, 0.0) > copy_context().run(density, 1.0)).any())
 
 
 def derivatives(
-    family: Family,
-    raw: Array,
-    terms: list[Term],
-    walls: Array | None = None,
-    rounding: float = 0.0,
-    second: bool = True,
+    family: Family, eta: Floats, terms: list[Term], easing: Easing = UNEASED, second: bool = True
 ) -> Derivatives:
-    """The NLL and its first two derivatives at raw values of shape (k, rows).
+    """The NLL and its first two derivatives at linear predictors of shape (k, rows).
 
-    The `walls` are soft. With them, a likelihood that grows without bound as a scale shrinks still has an optimum.
     Without `second` derivatives it is quicker, but has a kernel of its own to compile.
     """
-    k, count = raw.shape
+    k, count = eta.shape
     if len(terms) == 1 and isinstance(terms[0].rows, slice):
-        lines = _run(family, terms[0].kind, second, raw, terms[0].data, rounding)
+        lines = _run(family, terms[0].kind, second, eta, terms[0].data, easing.rounding)
     else:
         lines = np.zeros((1 + k + second * len(pairs(k)), count))
         for kind, rows, data in terms:
-            chosen = raw if isinstance(rows, slice) else raw.take(rows, axis=1)
-            for line, part in zip(lines, _run(family, kind, second, chosen, data, rounding), strict=True):
+            chosen = eta if isinstance(rows, slice) else eta.take(rows, axis=1)
+            for line, part in zip(lines, _run(family, kind, second, chosen, data, easing.rounding), strict=True):
                 line[rows] += part
-    wall = 0.0
-    if walls is not None and _near_wall(family, raw, walls):
+    barriers: dict[str, Floats | float] = {"edge": easing.edge_weight} if easing.edge_weight else {}
+    if easing.barrier is not None and _is_near(family, eta, easing.barrier):
+        barriers["barrier"] = np.array(easing.barrier)
+    of_barriers = 0.0
+    for kind, setting in barriers.items():
         weights = np.zeros(count)
         for _, rows, data in terms:
             weights[rows] = np.abs(data[0])
-        penalty = _run(family, "wall", second, raw, weights[None], walls)
-        lines, wall = lines + penalty, penalty[0].sum()
-    return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], wall)
+        added = _run(family, kind, second, eta, weights[None], setting)
+        lines, of_barriers = lines + added, of_barriers + added[0].sum()
+    return Derivatives(lines[0], lines[1 : 1 + k], lines[1 + k :], of_barriers)
 
 
 def run_in_blocks(kernel: Callable[..., Array], size: int, *arrays: Array) -> Array:
@@ -146,48 +179,75 @@ def padded(values: Array, size: int, axis: int = -1) -> Array:
     return result
 
 
-def _run(family: Family, kind: str, second: bool, raw: Array, data: Array, setting: Array) -> Array:
-    kernel, (k, count) = _kernel(family, kind, second), raw.shape
+def _run(family: Family, kind: str, second: bool, eta: Array, data: Array, setting: Array) -> Array:
+    kernel, (k, count) = _kernel(family, kind, second), eta.shape
     size = BLOCK_ROWS if count > 3 * FEW_ROWS and k <= 16 else FEW_ROWS
-    size = _FEW_TAILS if count <= 3 * _FEW_TAILS and kind not in ("exact", "wall") else size
-    return run_in_blocks(lambda *blocks: kernel(*blocks, setting), size, raw.astype(float, copy=False), data)
+    size = _FEW_TAILS if count <= 3 * _FEW_TAILS and kind not in ("exact", "barrier", "edge") else size
+    return run_in_blocks(lambda *blocks: kernel(*blocks, setting), size, eta.astype(float, copy=False), data)
 
 
-def _walled(family: Family) -> list[tuple[Parameter, slice]]:
-    """The spreads and shapes that are positive, or that lie in an open interval."""
-    return [(p, at) for p, at in family.layout() if at.start and np.isfinite(p.domain.lower) and not p.domain.closed]
+def _is_positive(parameter: Parameter) -> bool:
+    """Or in an open interval."""
+    return bool(np.isfinite(parameter.domain.lower)) and not parameter.domain.closed
 
 
-def wall_scale(parameter: Parameter, raw: Array) -> Array:
-    """The scale on which walls stand: a log or a logit."""
-    return raw if parameter.link.unitless else parameter.link.log(raw)
+def _limited(family: Family) -> list[tuple[Parameter, slice]]:
+    """The spreads and shapes that have barriers."""
+    return [(p, at) for p, at in family.layout() if p.role != "location" and (p.fitted_range or _is_positive(p))]
 
 
-def _near_wall(family: Family, raw: Array, walls: Array) -> bool:
-    for parameter, at in _walled(family):
-        logs = wall_scale(parameter, raw[at])
-        if min((logs.min(axis=1) - walls[0, at]).min(), (walls[1, at] - logs.max(axis=1)).min()) < WALL_REACH:
+def barrier_scale(parameter: Parameter, eta: Array) -> Array:
+    """The scale on which barriers stand: for a positive parameter, a log or a logit."""
+    return parameter.link.log(eta) if _is_positive(parameter) and not parameter.link.unitless else eta
+
+
+def _is_near(family: Family, eta: Floats, barrier: Barrier) -> bool:
+    for parameter, at in _limited(family):
+        values = barrier_scale(parameter, eta[at])
+        overshoot = np.maximum(barrier.lower[at] - values.min(axis=1), values.max(axis=1) - barrier.upper[at])
+        if (barrier.steepness[at] * overshoot > _OUT_OF_REACH).any():
             return True
     return False
 
 
-def _linked(family: Family, raw: tuple[Array, ...]) -> Params:
+def _barrier_penalty(family: Family, eta: tuple[Array, ...], barrier: Barrier) -> Array:
+    total = 0.0
+    for parameter, at in _limited(family):
+        for j in range(at.start, at.stop):
+            value, steepness = barrier_scale(parameter, eta[j]), barrier.steepness[j]
+            for overshoot in (barrier.lower[j] - value, value - barrier.upper[j]):
+                total += exp(steepness * overshoot) / steepness
+    return total
+
+
+def _edge_penalty(family: Family, eta: tuple[Array, ...]) -> Array:
+    """Minus the log of the distance to each edge that a link can cross."""
+    total = 0.0
+    for parameter, at in family.layout():
+        domain, reachable = parameter.domain, parameter.link.range
+        for value in map(parameter.link.inverse, eta[at] if not domain.covers(reachable) else ()):
+            total -= jnp.log(value - domain.lower) if reachable.lower < domain.lower else 0.0
+            total -= jnp.log(domain.upper - value) if reachable.upper > domain.upper else 0.0
+    return total
+
+
+def _linked(family: Family, eta: tuple[Array, ...]) -> Params:
     return {
-        p.name: Linked(jnp.stack(raw[at], axis=-1) if p.columns else raw[at.start], p.link) for p, at in family.layout()
+        p.name: Linked(jnp.stack(eta[at], axis=-1) if p.columns else eta[at.start], p.link) for p, at in family.layout()
     }
 
 
 @lru_cache(maxsize=256)
 def _kernel(family: Family, kind: str, second: bool) -> Callable[..., Array]:
-    """A function of the raw values, a term's data, and one setting: the walls, or else the rounding of a kink."""
+    """A function of the linear predictors, a term's data, and the part of the easing that this kind uses."""
 
-    def row_nll(raw: tuple[Array, ...], data: Array, setting: Array) -> Array:
-        if kind == "wall":
-            logs = [(j, wall_scale(p, raw[j])) for p, at in _walled(family) for j in range(at.start, at.stop)]
-            excesses = [excess for j, log in logs for excess in (setting[0, j] - log, log - setting[1, j])]
-            return data[0] * sum(exp(_STEEPNESS * excess) for excess in excesses) / _STEEPNESS
+    def row_nll(eta: tuple[Array, ...], data: Array, setting: Array) -> Array:
+        if kind == "barrier":
+            return data[0] * _barrier_penalty(family, eta, Barrier(*setting))
+        if kind == "edge":
+            return data[0] * setting * _edge_penalty(family, eta)
         maths.rounding.set(setting)
-        params = _linked(family, raw)
+        params = _linked(family, eta)
         bounds, given = tuple(data[1 : len(data) - len(family.given)]), data[len(data) - len(family.given) :]
         nll = -data[0] * log_probability(family, kind, bounds, params | dict(zip(family.given, given, strict=True)))  # type: ignore[arg-type]
         for p in family.parameters:
@@ -197,8 +257,8 @@ def _kernel(family: Family, kind: str, second: bool) -> Callable[..., Array]:
         return nll
 
     def kernel(lines: Array, data: Array, setting: Array) -> Array:
-        raw = tuple(lines)
-        ones, zeros = jnp.ones_like(raw[0]), jnp.zeros_like(raw[0])
+        eta = tuple(lines)
+        ones, zeros = jnp.ones_like(eta[0]), jnp.zeros_like(eta[0])
 
         # Rows do not interact, so a derivative along all rows at once gives each row's own.
         def nll_and_gradient(*values: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -206,20 +266,20 @@ def _kernel(family: Family, kind: str, second: bool) -> Callable[..., Array]:
             return nll, pull_back(ones)
 
         if not second:
-            nll, gradient = nll_and_gradient(*raw)
+            nll, gradient = nll_and_gradient(*eta)
             return jnp.stack([nll, *gradient])
-        if len(raw) > 4:  # One batched pass compiles faster than many.
+        if len(eta) > 4:  # One batched pass compiles faster than many.
             (nll, gradient), (_, columns) = jax.vmap(
-                lambda unit: jax.jvp(nll_and_gradient, raw, tuple(entry + zeros for entry in unit)), out_axes=(None, 0)
-            )(jnp.eye(len(raw)))
+                lambda unit: jax.jvp(nll_and_gradient, eta, tuple(entry + zeros for entry in unit)), out_axes=(None, 0)
+            )(jnp.eye(len(eta)))
             return jnp.concatenate([jnp.stack([nll, *gradient]), *(column[j:] for j, column in enumerate(columns))])
         hessian: list[Array] = []
-        for j in range(len(raw)):
+        for j in range(len(eta)):
 
             def along(value: Array, j: int = j) -> tuple[Array, tuple[Array, ...]]:
-                return nll_and_gradient(*raw[:j], value, *raw[j + 1 :])
+                return nll_and_gradient(*eta[:j], value, *eta[j + 1 :])
 
-            (nll, gradient), (_, column) = jax.jvp(along, (raw[j],), (ones,))
+            (nll, gradient), (_, column) = jax.jvp(along, (eta[j],), (ones,))
             hessian += column[j:]
         return jnp.stack([nll, *gradient, *hessian])
 

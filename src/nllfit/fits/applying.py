@@ -14,9 +14,11 @@ from nllfit.errors import InputError, unknown
 from nllfit.families.base import Family, Level, Params
 from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.observed import Observed
+from nllfit.fits.bands import Quantity
 from nllfit.fits.outcome import Outcome
-from nllfit.fits.predictor import Doubt, Quantity
+from nllfit.fits.predictor import Doubt
 from nllfit.fits.record import Record
+from nllfit.fits.sampling import JointDraws
 from nllfit.formula.frame import Frame, Variable, read_frame
 from nllfit.tables.source import Source, open_source
 from nllfit.tables.table import Table
@@ -42,6 +44,13 @@ def input_columns(record: Record) -> list[str]:
     return list(dict.fromkeys(name for v in (*record.fit.predictor.variables, *trials) for name in v.columns))
 
 
+def _dispensable_columns(record: Record) -> set[str]:
+    """Those that only name the groups of random effects."""
+    variables = record.fit.predictor.variables
+    names = {name for variable in variables if variable.dispensable for name in variable.columns}
+    return names and names - {name for variable in variables if not variable.dispensable for name in variable.columns}
+
+
 class Opened(NamedTuple):
     """Data that a model is to read."""
 
@@ -61,6 +70,8 @@ def open_data(record: Record, data: Any, labelled: bool = False, weights: Any = 
     columns, of_response = input_columns(record), record.response.columns
     named = [name for name in (weights, record.weights) if isinstance(name, str)]
     source = open_source(data, [*columns, *of_response, *named], lambda: _known_levels(record))
+    if absent := _dispensable_columns(record) - set(source.names):
+        columns = [name for name in columns if name not in absent]
     if not labelled:
         counts = Variable(record.response.parts.get("mean_of", "1")).columns
         return Opened(source, [*columns, *(name for name in counts if name in source.names)], None)
@@ -106,17 +117,26 @@ def predict(record: Record, data: Any, uncertainty: bool = False) -> Distributio
 
 def predict_and_count(record: Record, data: Any, uncertainty: bool = False) -> tuple[Distribution, Counts]:
     parts = open_data(record, data).tables().each(partial(_locate, record, uncertainty))
-    families, doubts, givens, counts = zip(*parts, strict=True)
+    families, doubts, givens, counts, frames = zip(*parts, strict=True)
     located, given = doubts[0], givens[0]
     if len(doubts) > 1:
         located = Doubt.joined(doubts)
         given = {name: np.concatenate([part[name] for part in givens]) for name in given}
-    return record.fit.predictor.distribution(families[0], located, given), _total(counts)
+    predictor = record.fit.predictor
+    distribution = predictor.distribution(families[0], located, given)
+    if located.covariance is not None or located.centre.ndim == 3:
+        distribution.joint = JointDraws(
+            predictor, families[0], list(zip(frames, doubts, strict=True)), given, uncertainty
+        )
+    return distribution, _total(counts)
 
 
-def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params, Counts]:
+def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params, Counts, Frame | None]:
     family, frame, given = _read_inputs(record, table)
-    return family, record.fit.predictor.locate(family, frame, uncertainty), given, count_unfamiliar(record, frame)
+    located = record.fit.predictor.locate(family, frame, uncertainty)
+    # Joint draws read the inputs again, so they are kept wherever the rows have something uncertain to share.
+    kept = frame.detached() if located.covariance is not None else None
+    return family, located, given, count_unfamiliar(record, frame), kept
 
 
 def count_unfamiliar(record: Record, frame: Frame, with_dropped: bool = True) -> Counts:

@@ -16,7 +16,7 @@ from nllfit.plumbing.spelling import write_call
 Status: TypeAlias = Literal["converged", "boundary", "stopped", "evaluated"]
 
 
-@stored("estimates", "parameters terms columns")
+@stored("estimates", "parameters terms columns groups")
 @dataclass(frozen=True)
 class Estimates:
     """A table of numbers with a row for each (parameter, term)."""
@@ -24,9 +24,28 @@ class Estimates:
     parameters: list[str]
     terms: list[str]
     columns: dict[str, Array]
+    groups: list[str] | None = None
+    """A further level of the index, between those two."""
 
 
-@stored("fit", "predictor status loglik edf log_evidence tables values history notes test_df")
+@stored("fit.basis", "counts_parameters is_robust degrees")
+@dataclass(frozen=True)
+class Basis:
+    """What a fit's likelihood can be used for."""
+
+    counts_parameters: bool = False
+    """Whether it was maximised over a known number of them, so that likelihood ratios can be tested."""
+    is_robust: bool = False
+    """Whether its errors distrust the likelihood."""
+    degrees: Array | None = None
+    """The degrees of freedom of each row of the coefficient table."""
+
+
+@stored(
+    "fit",
+    "predictor status loglik edf log_evidence tables values history notes test_df",
+    "marginal_loglik marginal_df basis",
+)
 @dataclass(frozen=True)
 class Fit:
     """What a method found."""
@@ -45,6 +64,11 @@ class Fit:
     """Sentences for the summary, on how the fit was made."""
     test_df: float | None = None
     """The degrees of freedom for a likelihood-ratio test, where a penalty makes them differ from `edf`."""
+    marginal_loglik: float | None = None
+    """With random effects integrated out."""
+    marginal_df: float | None = None
+    """How many numbers that was maximised over."""
+    basis: Basis = field(default_factory=Basis)
 
 
 @stored("model", "formula response family method weights n_rows total_weight fingerprint warnings fit familiar sketch")

@@ -15,7 +15,8 @@ from nllfit.formula.frames import Frames
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.parser import STANDS_ALONE, Atom, Side
 from nllfit.formula.pieces import Array
-from nllfit.formula.smooths import RandomIntercept, Smooth, learn_smooths
+from nllfit.formula.random_effects import RandomEffects, learn_random_effects
+from nllfit.formula.smooths import Smooth, learn_smooths
 from nllfit.formula.terms import (
     Factor,
     Numeric,
@@ -29,7 +30,7 @@ from nllfit.plumbing.schema import stored
 from nllfit.tables.columns import Labels, as_level
 from nllfit.tables.table import Table
 
-Term: TypeAlias = Product | Smooth | RandomIntercept
+Term: TypeAlias = Product | Smooth | RandomEffects
 Part: TypeAlias = Numeric | Polynomial | Factor
 
 MOST_COLUMNS = 1_000_000
@@ -65,14 +66,18 @@ class Design:
     def build(self, frame: Frame, all_rows: int | None = None) -> Matrix:
         large = frame.n_rows > 50_000
         pieces = map_threads(lambda t: t.build(frame), self.terms) if large else [t.build(frame) for t in self.terms]
-        return assemble(pieces, frame.n_rows, self.offset(frame), all_rows)
+        flat = [piece for built in pieces for piece in (built if isinstance(built, list) else [built])]
+        return assemble(flat, frame.n_rows, self.offset(frame), all_rows)
 
 
 def atom_variables(atom: Atom, table: Table) -> list[Variable]:
-    """What an atom reads, with a smooth's `by` last. The table shows which columns are factors."""
+    """What an atom reads, with a smooth's `by` or a grouping last. The table shows which columns are factors."""
     if atom.function is None:
         return [infer_variable(atom.inputs[0], table)]
-    inputs = [Variable(code, "labels" if atom.function in ("C", "re") else "numbers") for code in atom.inputs]
+    if atom.function == "re":
+        groups = [Variable(code, "labels", dispensable=True) for code in atom.inputs]
+        return [*side_variables(atom.options.get("effects", Side()), table), *groups]
+    inputs = [Variable(code, "labels" if atom.function == "C" else "numbers") for code in atom.inputs]
     if "by" not in atom.options:
         return inputs
     by = atom.options["by"]
@@ -86,33 +91,40 @@ def side_variables(side: Side, table: Table) -> list[Variable]:
     ]
 
 
-def learn_design(side: Side, frames: Frames) -> Design:
+def learn_design(side: Side, frames: Frames, holds_edges: bool = False) -> Design:
     """Linear terms come first, so that where one repeats the straight part of a smooth, the smooth gives way."""
     linear = [term for term in side.terms if term[0].function not in STANDS_ALONE]
     parts = {atom: _learn_part(atom, frames, side) for atom in side.atoms if atom.function not in STANDS_ALONE}
-    random_groups = {term[0].inputs[0] for term in side.terms if term[0].function == "re"}
+    random_groups = {a.inputs for a in side.atoms if a.function == "re" and a.options.get("effects", Side()).intercept}
     penalised: list[Term] = []
     for atom in (atom for atom in side.atoms if atom.function in STANDS_ALONE):
-        *_, last = atom_variables(atom, frames.header)
+        *_, last = variables = atom_variables(atom, frames.header)
         if atom.function == "re":
-            penalised.append(RandomIntercept(atom.name, last, frames.levels(last)))
+            effects = _learn_products(atom.options.get("effects", Side()), frames)
+            penalised.append(learn_random_effects(frames, atom.name, variables[-len(atom.inputs) :], effects))
         elif last.kind == "labels":
             name = f"C({last.code})" if "by_factor" in atom.options else str(last)
             group, factor = Atom(name, None, (last.code,)), Factor(name, last, frames.levels(last))
-            penalised += learn_smooths(frames, atom, factor)
+            penalised += learn_smooths(frames, atom, factor, holds_edges)
             # Each group's curve is centred, so its height needs a term, unless the formula has one already.
-            if last.code not in random_groups and not any(
+            if (last.code,) not in random_groups and not any(
                 len(t) == 1 and isinstance(parts[t[0]], Factor) and t[0].inputs == group.inputs for t in linear
             ):
                 parts[group] = replace(factor, reference=0)
                 linear = sorted([*linear, (group,)], key=len)
         else:
-            penalised += learn_smooths(frames, atom, last if "by" in atom.options else None)
+            penalised += learn_smooths(frames, atom, last if "by" in atom.options else None, holds_edges)
     products = _full_rank([[parts[atom] for atom in term] for term in [*([()] if side.intercept else []), *linear]])
     design = Design((*products, *penalised), tuple(map(Variable, side.offsets)))
-    if design.width > MOST_COLUMNS:
-        raise InputError(f"The formula makes {design.width:,} columns. The limit is {MOST_COLUMNS:,}.")
+    width = sum(term.width for term in design.terms if not isinstance(term, RandomEffects))
+    if width > MOST_COLUMNS:
+        raise InputError(f"The formula makes {width:,} columns. The limit is {MOST_COLUMNS:,}.")
     return design
+
+
+def _learn_products(side: Side, frames: Frames) -> tuple[Product, ...]:
+    parts = {atom: _learn_part(atom, frames, side) for atom in side.atoms}
+    return tuple(_full_rank([[parts[atom] for atom in term] for term in [()] * side.intercept + list(side.terms)]))
 
 
 def _learn_part(atom: Atom, frames: Frames, side: Side) -> Part:

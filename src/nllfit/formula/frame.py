@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from nllfit.tables.columns import Labels, Numbers, to_labels
 from nllfit.tables.table import Table
 
 
-@stored("formula.variable", "code kind optional")
+@stored("formula.variable", "code kind optional dispensable")
 @dataclass(frozen=True)
 class Variable:
     """An expression, and how it is read. A limit may be infinite, and is open where it is empty."""
@@ -27,6 +28,8 @@ class Variable:
     kind: Literal["numbers", "labels", "limit"] = "numbers"
     optional: bool = False
     """Whether a row that lacks it is kept, with NaN or the code -1."""
+    dispensable: bool = False
+    """Whether a table may lack its column, in which case a frame has no values for it."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -77,6 +80,10 @@ class Frame:
         weights = None if self.frequencies is None else self.frequencies[rows]
         return Frame(self.table, values, rows if self.kept is None else self.kept[rows], frequencies=weights)
 
+    def detached(self) -> "Frame":
+        """A copy that shares no memory with the user's data."""
+        return replace(self, table=self.table.emptied(), values=deepcopy(self.values))
+
     def some(self, share: float) -> "Frame":
         """An evenly spread share of the rows."""
         return self if share >= 1 else self.take(np.flatnonzero(lots(self.first, self.n_rows) < share))
@@ -103,7 +110,7 @@ class Frame:
 
 def read_frame(table: Table, variables: Iterable[Variable], weights: str | Numbers | None = None) -> Frame:
     """Evaluate the variables. Rows with a missing value or a weight of 0 are left out, and counted."""
-    wanted = list(dict.fromkeys(variables))
+    wanted = [v for v in dict.fromkeys(variables) if not v.dispensable or set(v.columns) <= set(table.names)]
     columns = [table.column(name) for variable in wanted for name in variable.columns]
     large = table.n_rows > 50_000 and all(column.ndim == 1 for column in columns)  # A matrix shares out its own rows.
     read = map_threads(lambda v: _read(v, table), wanted) if large else [_read(v, table) for v in wanted]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from scipy import sparse
 
 from nllfit.formula.pieces import Array, Coded, Dense, Piece, Sparse, cross, for_products, stacked
 
@@ -39,25 +40,25 @@ class Matrix:
         return total
 
     def transposed_times(self, vector: Array) -> Array:
-        sums = np.empty(self.width)
+        sums = np.zeros(self.width)
         for piece, columns in zip(self.pieces, self.columns, strict=True):
             sums[columns] = piece.transposed_times(vector)
         return sums
 
     def cross(self, weights: Array, other: Piece) -> Array:
         """Xᵀ diag(weights) times another piece's columns."""
-        sums = np.empty((self.width, other.width))
+        sums = np.zeros((self.width, other.width))
         for piece, columns in zip(self.pieces, self.columns, strict=True):
-            sums[columns] = cross(for_products(piece), weights, other)
+            product = cross(for_products(piece), weights, other)
+            sums[columns] = product.toarray() if sparse.issparse(product) else product
         return sums
 
-    def squares_times(self, values: Array) -> Array:
-        """(X ∘ X) v, for values that are 0 outside the columns of factors."""
-        total = np.zeros(self.n_rows)
-        for piece, columns in zip(self.pieces, self.columns, strict=True):
-            if isinstance(piece, Coded) and values[columns].any():
-                total += piece.scaled(piece.times(values[columns]))
-        return total
+    def part(self, kept: Array) -> "Matrix":
+        """The pieces whose columns are marked as kept, as a narrower matrix."""
+        places = np.cumsum(kept) - 1
+        chosen = [j for j, columns in enumerate(self.columns) if kept[columns[0]]]
+        pieces, columns = [self.pieces[j] for j in chosen], [places[self.columns[j]] for j in chosen]
+        return Matrix(self.n_rows, int(kept.sum()), pieces, columns, self.offset)
 
     def factors(self) -> dict[int, Coded]:
         """The pieces that are factors, by position."""
@@ -67,7 +68,7 @@ class Matrix:
         """Some columns, written out."""
         places = np.full(self.width, -1)
         places[wanted] = np.arange(len(wanted))
-        values = np.empty((self.n_rows, len(wanted)), order="F")
+        values = np.zeros((self.n_rows, len(wanted)), order="F")
         for piece, columns in zip(self.pieces, self.columns, strict=True):
             if (chosen := places[columns] >= 0).any():
                 values[:, places[columns][chosen]] = piece.dense()[:, chosen]
@@ -93,6 +94,8 @@ def assemble(pieces: Iterable[Piece], n_rows: int, offset: Array | None, all_row
     def merges(piece: Piece) -> bool:
         if isinstance(piece, Dense):
             return small or not piece.shared
+        if isinstance(piece, Coded) and piece.grouping:
+            return False
         return small or (all_rows is not None and isinstance(piece, Coded) and piece.width == 1)
 
     placed = [(piece, np.arange(edges[i], edges[i + 1])) for i, piece in enumerate(pieces) if piece.width]

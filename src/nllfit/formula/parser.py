@@ -8,7 +8,17 @@ from functools import lru_cache
 from typing import Any
 
 from nllfit.errors import InputError, unknown
-from nllfit.formula.expressions import DISGUISE, QUOTED, columns_of, disguise_keywords, parse, quote, unparse
+from nllfit.formula.bars import Bar, find_bars, split_outside_brackets
+from nllfit.formula.expressions import (
+    DISGUISE,
+    QUOTED,
+    column_name,
+    columns_of,
+    disguise_keywords,
+    parse,
+    quote,
+    unparse,
+)
 from nllfit.formula.response import Response, parse_response
 
 MOST_CHARACTERS = 200_000
@@ -40,7 +50,8 @@ class Atom:
     @property
     def columns(self) -> list[str]:
         codes = [*self.inputs, *([self.options["by"]] if "by" in self.options else [])]
-        return [name for code in codes for name in columns_of(code)]
+        of_effects = self.options["effects"].columns if "effects" in self.options else []
+        return [*of_effects, *(name for code in codes for name in columns_of(code))]
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,7 @@ class Formula:
     @property
     def left(self) -> str:
         """The response and its modifiers, as they were written."""
-        return _split(self.text, "~")[0].strip()
+        return split_outside_brackets(self.text, "~")[0].strip()
 
     @property
     def columns(self) -> list[str]:
@@ -86,7 +97,9 @@ class Formula:
             if name == parameters[0]:
                 raise InputError(f"The first formula already describes {name}. Put its terms there.")
             raise InputError(f"{unknown('parameter', name, parameters)} Only the first formula names the response.")
-        taken = {*reserved, *self.response.columns, *_offset_columns([_side(r, ()) for r in self.rights.values()])}
+        named = [_side(right, ()) for right in self.rights.values()]
+        groups = [code for side in named for atom in side.atoms if atom.function == "re" for code in atom.inputs]
+        taken = {*reserved, *self.response.columns, *_offset_columns(named), *map(column_name, groups)}
         others = tuple(name for name in available if name not in taken)
         sides = {
             name or parameters[0]: _side(right, others if _has_dot(right) else ())
@@ -106,12 +119,12 @@ def parse_formula(text: str) -> Formula:
         raise InputError(f"The formula has {len(text):,} characters. The limit is {MOST_CHARACTERS:,}.")
     response, rights = None, {}
     for statement in _statements(text):
-        left, *right = _split(statement, "~")
+        left, *right = split_outside_brackets(statement, "~")
         if len(right) != 1 or not left.strip() or not right[0].strip():
             raise InputError(f"Cannot read {statement.strip()!r}. A formula looks like 'y ~ a + b; sigma ~ a'.")
         name = left.strip() if response else ""
         if response is None:
-            outcome, *modifiers = _split(left, "|")
+            outcome, *modifiers = split_outside_brackets(left, "|")
             response = parse_response(_powers(outcome), _powers("+".join(modifiers)) if modifiers else None)
         if name in rights:
             raise InputError(f"There are two formulas for {name}. Join their terms with +.")
@@ -121,21 +134,13 @@ def parse_formula(text: str) -> Formula:
     return Formula("; ".join(statement.strip() for statement in _statements(text)), response, rights)
 
 
-def _split(text: str, separators: str) -> list[str]:
-    """Split at the separators that are outside all brackets and quotes."""
-    depth, cuts = 0, [-1]
-    for token in re.finditer(rf"{QUOTED}|[(){{}}\[\]{re.escape(separators)}]", text):
-        depth += (token[0] in "({[") - (token[0] in ")}]")
-        if depth == 0 and token[0] in separators:
-            cuts.append(token.start())
-    return [text[start + 1 : stop] for start, stop in zip(cuts, [*cuts[1:], len(text)], strict=True)]
-
-
 def _statements(text: str) -> Iterator[str]:
-    for group in _split(text, ";"):
+    for group in split_outside_brackets(text, ";"):
         statements: list[str] = []
-        for line in filter(str.strip, _split(group, "\n\r")):
-            if statements and len(_split(line, "~")) == 1:  # A long formula carries on over a line break.
+        for line in filter(str.strip, split_outside_brackets(group, "\n\r")):
+            if (
+                statements and len(split_outside_brackets(line, "~")) == 1
+            ):  # A long formula carries on over a line break.
                 statements[-1] += " " + line.strip()
             else:
                 statements.append(line)
@@ -158,11 +163,12 @@ def _offset_columns(sides: list[Side]) -> list[str]:
 @lru_cache(maxsize=128)
 def _side(right: str, others: tuple[str, ...]) -> Side:
     intercept, terms, offsets = False, [], []
-    for factors in sorted(_expand(right, others), key=len):
+    plain, random = _without_bars(right)
+    for factors in sorted(_expand(plain, others), key=len):
         if factors == [("1", "literal")]:
             intercept = True
             continue
-        atoms = tuple(_atom(*factor) for factor in factors)
+        atoms = tuple(random.get(text) or _atom(text, method) for text, method in factors)
         if len(atoms) > 1 and (alone := [atom for atom in atoms if atom.function in STANDS_ALONE]):
             raise InputError(f"{alone[0].name} cannot be part of an interaction. A smooth takes by=, as in s(x, by=g).")
         if atoms[0].function == "offset":
@@ -173,14 +179,38 @@ def _side(right: str, others: tuple[str, ...]) -> Side:
     return Side(intercept, tuple(terms), tuple(offsets), frozenset(others) - named)
 
 
+def _without_bars(right: str) -> tuple[str, dict[str, Atom]]:
+    """The text with a placeholder for each term of random effects, and what each stands for."""
+    if re.search(r"\bre\([^()`]*[:/]", right):
+        raise InputError("re takes one column. For nested groups, write (1 | a/b).")
+    random: dict[str, Atom] = {}
+    for bar in reversed(list(find_bars(right))):
+        own = {f"re({len(random) + number})": atom for number, atom in enumerate(_random_atoms(bar))}
+        right = f"{right[: bar.start]}({' + '.join(own)}){right[bar.stop :]}"
+        random |= own
+    return right, random
+
+
+def _random_atoms(bar: Bar) -> Iterator[Atom]:
+    """One for each grouping in `a/b`, and under `||` for each effect too."""
+    effects, groups = _side(bar.effects, ()), _side(bar.groups, ())
+    is_plain = all(atom.function not in STANDS_ALONE for atom in effects.atoms) and not effects.offsets
+    if not is_plain or not groups.terms or groups.offsets or any(a.function not in (None, "C") for a in groups.atoms):
+        raise InputError(f"Cannot read ({bar.effects} | {bar.groups}). It takes linear terms, and then columns.")
+    parts = [effects]
+    if not bar.is_correlated:
+        parts = [Side()] * effects.intercept + [Side(False, (term,)) for term in effects.terms]
+    for grouping in groups.terms:
+        for part in parts:
+            written = " + ".join([str(int(part.intercept)), *(":".join(a.name for a in term) for term in part.terms)])
+            name = f"({written} | {':'.join(atom.name for atom in grouping)})"
+            yield Atom(name, "re", tuple(atom.inputs[0] for atom in grouping), {"effects": part})
+
+
 def _expand(right: str, others: tuple[str, ...]) -> list[list[tuple[str, str]]]:
     """Let formulaic multiply out the terms. It only parses: no factor is evaluated."""
     from formulaic.parser import DefaultFormulaParser
 
-    if re.search(r"(?<!\w)\(\s*[01]\b[^()]*\|", right) or len(_split(right, "|")) > 1:
-        raise InputError(f"Cannot read {right.strip()!r}. A random intercept is written re(g).")
-    if re.search(r"\bre\([^()`]*[:/]", right):
-        raise InputError("re takes one column. For nested groups, add a column that names each combination.")
     parser = DefaultFormulaParser(feature_flags=set())
     context = {"__formulaic_variables_available__": others, "__formulaic_variables_used_lhs__": ()}
     try:

@@ -11,6 +11,8 @@ from scipy import sparse
 Array: TypeAlias = Any
 
 _CACHED_NUMBERS = 100_000  # A weighted copy of this many stays in the cache.
+_MOST_DENSE_CELLS, _FEW_LEVELS = 500_000, 200
+"""Two factors cross sparsely if their table has more cells than that, and neither has so few levels."""
 
 
 @dataclass(eq=False)
@@ -50,9 +52,14 @@ class Coded:
     width: int
     entries: Array | None = None
     """1 unless given."""
+    grouping: str | None = None
+    """Pieces that name the same grouping have the same codes, as a group's intercept and slope do."""
 
     def __getitem__(self, rows: Array) -> "Coded":
-        return Coded(self.codes[rows], self.width, None if self.entries is None else self.entries[rows])
+        return replace(self, codes=self.codes[rows], entries=None if self.entries is None else self.entries[rows])
+
+    def has_codes_of(self, other: "Coded") -> bool:
+        return self is other or (self.grouping is not None and self.grouping == other.grouping)
 
     def scaled(self, values: Array) -> Array:
         return values if self.entries is None else (values.T * self.entries).T
@@ -165,7 +172,7 @@ def for_products(piece: Piece, often: bool = False) -> Piece:
 
 
 def cross(left: Piece, weights: Array, right: Piece) -> Array:
-    """Lᵀ diag(weights) R. A factor's product with itself is diagonal, and only that diagonal is returned."""
+    """Lᵀ diag(weights) R. Of a factor with itself it gives only the diagonal, and of two large ones it is sparse."""
     match left, right:
         case _, Dense(values=values) if right.width == 1:
             return left.transposed_times(values[:, 0] * weights)[:, None]
@@ -181,11 +188,13 @@ def cross(left: Piece, weights: Array, right: Piece) -> Array:
             return cross(right, weights, left).T
         case Coded(), Dense(values=values) if right.width <= 4 and values.strides[0] == values.itemsize:
             return np.column_stack([left.transposed_times(column * weights) for column in values.T])
-        case Coded(), Coded() if left is right:
-            return left.transposed_times(left.scaled(weights))
+        case Coded(), Coded() if left.has_codes_of(right):
+            return left.transposed_times(right.scaled(weights))
         case Coded(), Coded():
-            shape = left.width + 1, right.width + 1
-            return _cell_sums(left.codes, right.codes, left.scaled(right.scaled(weights)), shape)[:-1, :-1]
+            shape, products = (left.width + 1, right.width + 1), left.scaled(right.scaled(weights))
+            if left.width * right.width > _MOST_DENSE_CELLS and min(shape) > _FEW_LEVELS:
+                return sparse.csr_array((products, (left.codes, right.codes)), shape)[:-1, :-1]
+            return _cell_sums(left.codes, right.codes, products, shape)[:-1, :-1]
         case Sparse(is_cubic=True), Sparse(is_cubic=True):
             return _cubic_cross(left, weights, right)
         case Coded() as factor, Sparse(is_cubic=True) as spline:
@@ -263,4 +272,4 @@ def stacked(pieces: list[Any]) -> Piece:
     if isinstance(first, Sparse):
         return replace(first, matrix=sparse.vstack([piece.matrix for piece in pieces], format="csr"))
     entries = None if first.entries is None else np.concatenate([piece.entries for piece in pieces])
-    return Coded(np.concatenate([piece.codes for piece in pieces]), first.width, entries)
+    return replace(first, codes=np.concatenate([piece.codes for piece in pieces]), entries=entries)

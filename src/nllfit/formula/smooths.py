@@ -1,4 +1,4 @@
-"""Penalised terms: smooth curves and surfaces, and random intercepts."""
+"""Smooth curves and surfaces."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,18 +10,17 @@ from nllfit.errors import InputError
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Atom
-from nllfit.formula.pieces import Array, Coded, Sparse, csr
+from nllfit.formula.pieces import Array, Sparse, csr
 from nllfit.formula.splines import Spline, make_spline, place_knots
 from nllfit.formula.terms import Factor
 from nllfit.plumbing.schema import stored
-from nllfit.tables.columns import Level
 
 DEFAULT_SIZES = {1: 20, 2: 8, 3: 5}
 """The basis functions along each input, by the number of inputs."""
 MOST_FUNCTIONS = 1000
 
 
-@stored("formula.smooth", "name inputs splines by level means")
+@stored("formula.smooth", "name inputs splines by level means holds_edges")
 @dataclass(frozen=True)
 class Smooth:
     """The tensor product of one spline for each input, perhaps times a number or for one level of a factor."""
@@ -33,6 +32,8 @@ class Smooth:
     level: int = 0
     means: Array | None = None
     """Each function's mean over the data. Subtracting it leaves the overall height to the intercept."""
+    holds_edges: bool = False
+    """Whether it stays level beyond its data, as a spread must lest it collapse. Otherwise it goes straight on."""
 
     @property
     def variables(self) -> list[Variable]:
@@ -59,9 +60,9 @@ class Smooth:
         return None if self.by is None else frame.vector(self.by)
 
     def build(self, frame: Frame) -> Sparse:
-        rows, powers = self.splines[0].locate(frame.vector(self.inputs[0]))
+        rows, powers = self.splines[0].locate(frame.vector(self.inputs[0]), self.holds_edges)
         for variable, spline in zip(self.inputs[1:], self.splines[1:], strict=True):
-            more_rows, more_powers = spline.locate(frame.vector(variable))
+            more_rows, more_powers = spline.locate(frame.vector(variable), self.holds_edges)
             shape = frame.n_rows, 4 * rows.shape[1]
             rows = (rows[:, :, None] * len(spline.table) + more_rows[:, None, :]).reshape(shape)
             powers = (powers[:, :, None] * more_powers[:, None, :]).reshape(shape)
@@ -76,38 +77,20 @@ class Smooth:
         matrix = csr(powers.ravel(), rows.ravel(), np.cumsum(counts) - counts[0], len(table))
         return Sparse(matrix, table, is_cubic=len(self.inputs) == 1 and self.by is None)
 
-
-@stored("formula.random_intercept", "name variable levels")
-@dataclass(frozen=True)
-class RandomIntercept:
-    name: str
-    variable: Variable
-    levels: list[Level]
-
-    @property
-    def variables(self) -> list[Variable]:
-        return [self.variable]
-
-    @property
-    def width(self) -> int:
-        return len(self.levels)
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.name] * self.width
-
-    @property
-    def penalties(self) -> list[Array]:
-        return [np.ones(self.width)]
-
-    def build(self, frame: Frame) -> Coded:
-        """A level that the fit never saw has no column."""
-        labels = frame[self.variable]
-        places = labels.positions(self.levels)
-        return Coded(np.where(places < 0, self.width, places).take(labels.codes), self.width)
+    def extrapolation_errors(self, frame: Frame, variances: Array, coefficients: Array) -> Array | None:
+        """The standard error of what it may do beyond its data, if any row lies there. `variances` are the 1 / λ."""
+        beyond = [spline.wandering(frame.vector(v)) for v, spline in zip(self.inputs, self.splines, strict=True)]
+        if not any(part.any() for part in beyond):
+            return None
+        multiplier = self.multiplier(frame)
+        squares = (variances @ np.array(beyond)) * (1 if multiplier is None else multiplier**2)
+        if self.holds_edges:  # It might as well have gone straight on.
+            straight = replace(self, holds_edges=False).build(frame).times(coefficients)
+            squares += (straight - self.build(frame).times(coefficients)) ** 2
+        return np.sqrt(squares)
 
 
-def learn_smooths(frames: Frames, atom: Atom, by: Variable | Factor | None) -> list[Smooth]:
+def learn_smooths(frames: Frames, atom: Atom, by: Variable | Factor | None, holds_edges: bool) -> list[Smooth]:
     """The smooth that `s` or `te` asks for, or one for each level of its factor."""
     inputs = tuple(map(Variable, atom.inputs))
     sizes = _for_each_input(atom, "k", DEFAULT_SIZES[len(inputs)])
@@ -120,9 +103,9 @@ def learn_smooths(frames: Frames, atom: Atom, by: Variable | Factor | None) -> l
         raise InputError(f"The period in {atom.name} must be a number above 0.")
     splines = tuple(_learn_spline(frames, atom, *each) for each in zip(inputs, sizes, periods, strict=True))
     if isinstance(by, Variable):
-        return [Smooth(atom.name, inputs, splines, by)]
+        return [Smooth(atom.name, inputs, splines, by, holds_edges=holds_edges)]
     names = [f"{atom.name}[{level}]" for level in by.levels] if by else [atom.name]
-    smooths = [Smooth(name, inputs, splines, by, level) for level, name in enumerate(names)]
+    smooths = [Smooth(name, inputs, splines, by, level, holds_edges=holds_edges) for level, name in enumerate(names)]
     found = frames.blocks.total(lambda frame: [_survey(smooth, frame) for smooth in smooths], _merge)
     # A group whose rows share one value of an input has a height, but no curve.
     return [

@@ -11,7 +11,7 @@ _SAMPLED_VALUES, _KEPT_VALUES = 2**17, 4096
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
-@stored("formula.spline", "knots table roughness period")
+@stored("formula.spline", "knots table roughness period wander")
 @dataclass(frozen=True)
 class Spline:
     """Functions that are cubic between knots, and straight beyond the outer ones unless they are periodic."""
@@ -25,10 +25,23 @@ class Spline:
     roughness: Array
     """The penalty on each function. The first function is the constant."""
     period: float | None = None
+    wander: Array | None = None
+    """At each end, the prior variance of the curve one interval beyond it, for λ = 1."""
 
-    def locate(self, x: Array) -> tuple[Array, Array]:
+    def wandering(self, x: Array) -> Array:
+        """The prior variance, for λ = 1, of how far the curve at x lies from its straight continuation.
+
+        The penalty λ ∫ f″² is the prior under which f″ is white noise (Wahba, JRSS B 1978), so the variance grows with
+        the cube of the distance.
+        """
+        if self.period or self.wander is None:
+            return np.zeros(len(x))
+        before, after = (self.knots[0] - x) / np.diff(self.knots[:2]), (x - self.knots[-1]) / np.diff(self.knots[-2:])
+        return self.wander[0] * before.clip(0, 1e30) ** 3 + self.wander[1] * after.clip(0, 1e30) ** 3
+
+    def locate(self, x: Array, holds_edges: bool = False) -> tuple[Array, Array]:
         """Each value's four rows of `table`, and the powers of u that multiply them."""
-        x = x % self.period if self.period else x
+        x = x % self.period if self.period else x.clip(self.knots[0], self.knots[-1]) if holds_edges else x
         gaps = np.diff(self.knots)
         interval = np.searchsorted(self.knots, x, side="right").astype(np.int32)
         powers = np.empty((len(x), 4))
@@ -88,7 +101,8 @@ def make_spline(knots: Array, period: float | None = None) -> Spline:
         curvatures = np.eye(len(knots))[:, 1:-1]
     left, right = curvatures[:-1], curvatures[1:]
     # Where knots are unusually dense or sparse, as under a skewed input, curvature is judged on their own scale.
-    lengths = (gaps * (gaps / np.clip(gaps, 0.7, 3)) ** 3)[:, None]
+    judged_gaps = np.clip(gaps, 0.7, 3)
+    lengths = (gaps * (gaps / judged_gaps) ** 3)[:, None]
     penalty = (left.T @ (lengths * (2 * left + right)) + right.T @ (lengths * (left + 2 * right))) / 6
 
     h = gaps[:, None]
@@ -117,4 +131,7 @@ def make_spline(knots: Array, period: float | None = None) -> Spline:
     before, after = np.zeros((2, 1, *cubics.shape[1:]))
     before[0, :2], after[0, 0], after[0, 1] = cubics[0, :2], cubics[-1].sum(axis=0), np.arange(4) @ cubics[-1]
     table = np.concatenate([before, cubics, after]).reshape(-1, cubics.shape[2])
-    return Spline(knots, table, np.r_[np.zeros(straight.shape[2]), (sizes[:1] / sizes[sound]) ** 2], period)
+    roughness = np.r_[np.zeros(straight.shape[2]), (sizes[:1] / sizes[sound]) ** 2]
+    return Spline(
+        knots, table, roughness, period, judged_gaps[[0, -1]] ** 3 / (3 * sizes[0] ** 2) if len(sizes) else None
+    )

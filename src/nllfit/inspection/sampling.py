@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
 from nllfit.fits.applying import open_inputs
+from nllfit.fits.predictor import Draws
 from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
-from nllfit.methods.gp.predictor import ProcessPredictor
+from nllfit.methods.gp.predictor import MOST_JOINT_ROWS, ProcessPredictor
 from nllfit.plumbing.checking import require_whole
-
-MOST_ROWS = 10_000
 
 
 def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None) -> Array:
@@ -29,24 +27,15 @@ def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None
     if (of := family.labels[0] if of is None else of) not in places:
         raise unknown("parameter", of, places)
     frame = read_frame(open_inputs(record, data), predictor.variables)
-    if frame.n_rows > MOST_ROWS:
-        raise InputError(f"Joint draws are limited to {MOST_ROWS:,} rows, and there are {frame.n_rows:,}. Use fewer.")
+    if frame.n_rows > MOST_JOINT_ROWS:
+        raise InputError(
+            f"Joint draws are limited to {MOST_JOINT_ROWS:,} rows, and there are {frame.n_rows:,}. Use fewer."
+        )
     if not frame.n_rows:
         return np.full((n, frame.table.n_rows), np.nan)
 
-    (index, column), rng = places[of], np.random.default_rng(seed)
-    process, parameter = predictor.processes[index], family.parameters[index]
-    x, offset = process.inputs.read(frame)
-    matrix, features = process.build(x, offset)[0], process.features(x)
-    remainder = process.covariance.between(process.logs, x, x)[0] - features @ features.T
-    # Close rows leave it singular, which only a pivoted factorisation takes in its stride.
-    packed, order, rank, _ = lapack.dpstrf(remainder.T, lower=True, overwrite_a=True)
-    factor = np.tril(packed[:, :rank])[np.argsort(order)]
-    coefficients = predictor.coefficients[:, None] + predictor.root @ rng.standard_normal((predictor.root.shape[1], n))
-    raw = [
-        offset[:, None] + matrix.times(coefficients[at]) + factor @ rng.standard_normal((rank, n))
-        for owner, at in zip(predictor.parameters, predictor.layout.places, strict=True)
-        if owner == index
-    ]
+    index, column = places[of]
+    parameter, at = list(family.layout())[index]
+    eta = predictor.doubt(frame).centre + predictor.estimation_errors(frame, Draws(seed, n))
     with np.errstate(all="ignore"):
-        return frame.spread_out(parameter.link.inverse(np.stack(raw, axis=-1))[..., column]).T
+        return frame.spread_out(parameter.link.inverse(eta[:, :, at])[..., column].T).T

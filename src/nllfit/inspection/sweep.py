@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nllfit.engine.blocks import Block
+from nllfit.engine.layout import Layout
 from nllfit.errors import ConvergenceError, InputError, unknown
 from nllfit.families.distribution import Distribution
 from nllfit.families.likelihood import BLOCK_ROWS
@@ -15,13 +17,13 @@ from nllfit.families.maths import Array
 from nllfit.families.support import BINARY, REAL, Support
 from nllfit.fits.applying import check_level, read_labelled
 from nllfit.fits.record import Record
-from nllfit.methods.additive.layout import Layout
 from nllfit.methods.additive.predictor import AdditivePredictor
+from nllfit.methods.function.blocks import CurveBlock
 from nllfit.methods.function.curve import Curve, Jacobian
 from nllfit.methods.function.inputs import Inputs, read_inputs
-from nllfit.methods.function.objective import Block
+from nllfit.methods.function.objective import CurveObjective
 from nllfit.methods.function.predictor import FunctionPredictor
-from nllfit.methods.function.solver import make_objectives, newton
+from nllfit.methods.function.solver import newton
 from nllfit.methods.function.unknowns import Unknowns
 from nllfit.scores import likelihood as scores
 
@@ -87,6 +89,7 @@ class _Swept:
     values: Array
     j: int
     rows: Block
+    inputs: Inputs
     domain: Support = REAL
     forward: Callable[[Array], Array] = np.asarray
     inverse: Callable[[Array], Array] = np.asarray
@@ -103,16 +106,16 @@ class _Swept:
         if isinstance(predictor, AdditivePredictor):
             matrices = {str(index): matrix for index, matrix in enumerate(predictor.matrices(frame))}
             return _coefficient(
-                record, predictor, Block(family, Inputs(frame.n_rows, matrices), observed), name, profile
+                record, predictor, Block(family, [], observed), Inputs(frame.n_rows, matrices), name, profile
             )
         # A row of the coefficient table is named (parameter, value).
         unknowns, place = predictor.unknowns, predictor.unknowns.places(name[-1] if isinstance(name, tuple) else name)
         if place.size != 1:
             raise InputError(f"A sweep varies one number. Choose one, such as {unknowns.labels[place.flat[0]]!r}.")
-        j, rows = place.item(), Block(family, read_inputs(predictor.sources, frame), observed)
+        j, rows, inputs = place.item(), Block(family, [], observed), read_inputs(predictor.sources, frame)
         lower, upper = unknowns.lower[j], unknowns.upper[j]
         domain = Support(f"from {lower:g} to {upper:g}", lower, upper)
-        return _Swept(predictor.curve, unknowns, predictor.estimates, j, rows, domain)
+        return _Swept(predictor.curve, unknowns, predictor.estimates, j, rows, inputs, domain)
 
     def checked(self, values: Any) -> Array:
         try:
@@ -128,10 +131,11 @@ class _Swept:
     def losses(self, values: Array, grid: Array) -> Array:
         """The NLL and the sum of squares, (2, grid), with the other values held."""
         totals = np.zeros((2, len(grid)))
-        for block in self.rows.split(self.curve.block_rows):
+        for rows in self.inputs.split(self.curve.block_rows):
+            block = self.rows[rows]
             step = _MOST_AT_ONCE // len(block)
             for at in (slice(first, first + step) for first in range(0, len(grid), step)):
-                raws = self.curve.sweep(values, self.j, grid[at], block.inputs)
+                raws = self.curve.sweep(values, self.j, grid[at], self.inputs[rows])
                 totals[:, at] += (
                     _row_losses(block, np.concatenate(raws, axis=1).T).reshape(2, len(raws), -1).sum(axis=2)
                 )
@@ -157,18 +161,20 @@ class _Profile:
 
     def __init__(self, swept: _Swept) -> None:
         self.swept, self.is_swept = swept, np.arange(len(swept.values)) == swept.j
-        self.whole, self.sample = make_objectives(swept.curve, swept.unknowns, swept.rows, 0)
+        family, observed = swept.rows.family, swept.rows.observed
+        block = CurveBlock(family, [], observed, curve=swept.curve, unknowns=swept.unknowns, inputs=swept.inputs)
+        self.whole = CurveObjective.of(block, 0)
         self.found: dict[float, tuple[float, Array]] = {}
 
     def _fit(self, values: Array, free: Array) -> tuple[float, Array]:
-        unknowns, whole = self.swept.unknowns, self.whole.using("exact", free)
+        unknowns, whole = self.swept.unknowns, self.whole.holding(~free)
         x = unknowns.to_x(values)
         if free.any() and np.isfinite(whole.value(x)):
-            solution = newton(whole, whole if self.sample is self.whole else self.sample.using("exact", free), x)
+            solution = newton(whole, x)
             if solution.outcome == "failed":
                 raise ConvergenceError(f"The profile found no optimum at {self.swept.inverse(values[self.swept.j]):g}.")
             x = solution.x
-        return whole.unrounded().value(x), np.where(free, unknowns.to_values(x)[0], values)
+        return whole.eased(rounding=0.0).value(x), np.where(free, unknowns.to_values(x)[0], values)
 
     def loss(self, value: float) -> float:
         """With any priors, and without the terms that hold no parameter."""
@@ -183,10 +189,10 @@ class _Profile:
             raise InputError("That value was not fitted, so it has no interval.")
         least, self.swept.values = self._fit(self.swept.values, self.whole.free)
         x = self.swept.unknowns.to_x(self.swept.values)
-        if (curvature := self.whole.using("positive").at(x, True).curvature) is None:
+        if (hessian := self.whole.using("positive").at(x, True).hessian) is None:
             raise InputError("These rows are impossible under the model. Give the rows that it was fitted to.")
-        error = np.sqrt(curvature.inverse(self.whole.free).variances()[self.swept.j])
-        return least, x[self.swept.j], min(error, 3 * self.whole.scales()[self.swept.j])
+        error = np.sqrt(hessian.factor(self.whole.free).inverse.diagonal[self.swept.j])
+        return least, x[self.swept.j], min(error, 3 * self.whole.scales(x)[self.swept.j])
 
 
 @dataclass
@@ -198,7 +204,7 @@ class _LinearCurve:
     has_few_values: bool = False
 
     def raw(self, values: Array, inputs: Inputs) -> Array:
-        return self.layout.raw(list(inputs.columns.values()), values)
+        return self.layout.linear_predictors(list(inputs.columns.values()), values)
 
     def jacobian(self, values: Array, inputs: Inputs) -> tuple[Array, Jacobian]:
         changes = self.layout.changes(list(inputs.columns.values()), np.eye(len(values)))
@@ -213,7 +219,9 @@ class _LinearCurve:
         return self.raw(values * (1 - unit), inputs) + np.where(column == 0, 0, grid[:, None, None] * column)
 
 
-def _coefficient(record: Record, predictor: AdditivePredictor, rows: Block, name: Any, profile: bool) -> _Swept:
+def _coefficient(
+    record: Record, predictor: AdditivePredictor, rows: Block, inputs: Inputs, name: Any, profile: bool
+) -> _Swept:
     """A (parameter, term) varies on the link scale. A constant parameter, named alone, varies in its own units."""
     if profile and record.fit.log_evidence is not None:
         raise InputError("A profile cannot refit smooths, random intercepts or priors. Use profile=False.")
@@ -226,11 +234,13 @@ def _coefficient(record: Record, predictor: AdditivePredictor, rows: Block, name
     for parameter, design in zip(family.parameters, designs, strict=True):
         if name == parameter.name and design.labels == ["Intercept"] and not (design.offsets or parameter.columns):
             link, j = parameter.link, names.index((name, "Intercept"))
-            return _Swept(curve, unknowns, predictor.estimates, j, rows, parameter.domain, link.forward, link.inverse)
+            return _Swept(
+                curve, unknowns, predictor.estimates, j, rows, inputs, parameter.domain, link.forward, link.inverse
+            )
     key = (family.labels[0], name) if isinstance(name, str) and name not in family.labels else name
     if isinstance(key, str):
         raise InputError(f"{name} is not one number. Name a coefficient, as in {(name, 'Intercept')!r}.")
     if key not in names:
         known = zip(table.parameters, table.terms, strict=True)
         raise unknown("coefficient", name, [*known, *family.labels[1:]])
-    return _Swept(curve, unknowns, predictor.estimates, names.index(key), rows)
+    return _Swept(curve, unknowns, predictor.estimates, names.index(key), rows, inputs)

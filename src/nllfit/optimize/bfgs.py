@@ -10,25 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nllfit.optimize.curvature import Array
 from nllfit.optimize.descent import Loss
+from nllfit.plumbing.arrays import Floats
 
-_FURTHEST = 2.0
+_LONGEST_STEP = 2.0
 
 
 class Space(NamedTuple):
-    lower: Array
-    upper: Array
-    curvature: Array
+    lower: Floats
+    upper: Floats
+    curvature: Floats
     """A rough Hessian, to begin with and to fall back on."""
-    reach: Callable[[Array], float]
+    step_norm: Callable[[Floats], float]
     """The size of a step, on a scale where 1 is a large change."""
 
 
 @dataclass
 class Descent:
-    x: Array
-    curvature: Array
+    x: Floats
+    curvature: Floats
     history: list[float]
     settled: bool = False
 
@@ -37,7 +37,7 @@ class Descent:
         return self.history[-1]
 
 
-def descend(loss: Loss, space: Space, start: Array, curvature: Array, tolerance: float, most_steps: int) -> Descent:
+def descend(loss: Loss, space: Space, start: Floats, curvature: Floats, tolerance: float, most_steps: int) -> Descent:
     """Stops once both the gain that a step promises and the last one that was made are within the tolerance."""
     x = np.clip(start, space.lower, space.upper)
     value, gradient = loss(x)
@@ -50,7 +50,9 @@ def descend(loss: Loss, space: Space, start: Array, curvature: Array, tolerance:
         if max(promise, gain / 10, -gradient @ rough / 2) < tolerance or not step.any():
             state.settled = True
             break
-        found = _backtrack(loss, space, state, gradient, step * min(_FURTHEST / space.reach(step), 1), tolerance)
+        found = _backtrack(
+            loss, space, state, gradient, step * min(_LONGEST_STEP / space.step_norm(step), 1), tolerance
+        )
         if found is None:
             if state.curvature is space.curvature or promise < 10 * tolerance:  # What is left is lost in rounding.
                 state.settled = True
@@ -67,7 +69,7 @@ def descend(loss: Loss, space: Space, start: Array, curvature: Array, tolerance:
     return state
 
 
-def _step(space: Space, state: Descent, gradient: Array) -> Array:
+def _step(space: Space, state: Descent, gradient: Floats) -> Floats:
     """The quasi-Newton step in the variables that are not pressed against a bound."""
     at_lower, at_upper = state.x <= space.lower, state.x >= space.upper
     free = ~np.where(gradient > 0, at_lower, at_upper)
@@ -80,8 +82,8 @@ def _step(space: Space, state: Descent, gradient: Array) -> Array:
 
 
 def _backtrack(
-    loss: Loss, space: Space, state: Descent, gradient: Array, step: Array, tolerance: float
-) -> tuple[Array, float, Array] | None:
+    loss: Loss, space: Space, state: Descent, gradient: Floats, step: Floats, tolerance: float
+) -> tuple[Floats, float, Floats] | None:
     room = np.where(step > 0, space.upper, space.lower) - state.x
     share = min(1.0, (1 + 1e-9) * (room[step != 0] / step[step != 0]).min())
     for _ in range(8):
@@ -95,7 +97,7 @@ def _backtrack(
     return None
 
 
-def _updated(curvature: Array, moved: Array, turned: Array) -> Array:
+def _updated(curvature: Floats, moved: Floats, turned: Floats) -> Floats:
     """The BFGS update, with Powell's damping to keep it positive definite."""
     expected = curvature @ moved
     along, seen = moved @ expected, moved @ turned

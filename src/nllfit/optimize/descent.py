@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nllfit.optimize.curvature import Array
+from nllfit.plumbing.arrays import Floats
 
-Loss = Callable[[Array], tuple[float, Array]]
+Loss = Callable[[Floats], tuple[float, Floats]]
 """The value, which is infinite at an illegal point, and the gradient."""
 
 
 class Path(NamedTuple):
-    end: Array
+    end: Floats
     history: list[float]
     exhausted: bool
     """Whether it stopped only because its steps ran out."""
@@ -25,7 +25,7 @@ def lbfgs(loss: Loss, size: int, steps: int) -> Path:
 
     history = [loss(np.zeros(size))[0]]
 
-    def finite_loss(x: Array) -> tuple[float, Array]:
+    def finite_loss(x: Floats) -> tuple[float, Floats]:
         value, gradient = loss(x)  # SciPy's line search gives up at an infinity, but backs away from a high value.
         return (value, gradient) if np.isfinite(value) else (history[0] + 1, np.zeros(size))
 

@@ -6,21 +6,21 @@ point is an optimum when gradients from close around it blend to nothing.
 
 import numpy as np
 
-from nllfit.optimize.curvature import Array
 from nllfit.optimize.newton import Objective, Point
+from nllfit.plumbing.arrays import Floats
 
 
 def follow_kinks(
-    objective: Objective, start: Array, negligible: float, most_steps: int
-) -> tuple[Array, list[float], bool]:
+    objective: Objective, start: Floats, negligible: float, most_steps: int
+) -> tuple[Floats, list[float], bool]:
     """The point reached, the history, and whether it is an optimum. The curvature must never be negative."""
     point, history = objective.at(start, True), list[float]()
     # Distances are in the curvature's own measure: standard errors, for a log-likelihood.
     for radius in np.sqrt(negligible) * np.array([3000, 300, 30]):
         gradients = [point.gradient]
         while len(history) < most_steps:
-            assert point.curvature is not None
-            root = point.curvature.plus(1e-8 * point.curvature.diagonal()).inverse(objective.free).root
+            assert point.hessian is not None
+            root = point.hessian.plus(1e-8 * point.hessian.diagonal()).factor(objective.free).inverse.root
             blend = _shortest_blend(root.T @ np.transpose(gradients))
             if (slope := np.linalg.norm(blend)) < max(radius, 300 * np.sqrt(negligible)):
                 break
@@ -46,7 +46,7 @@ def _stride(objective: Objective, point: Point, best: Point) -> Point:
     return best
 
 
-def _shortest_blend(vectors: Array) -> Array:
+def _shortest_blend(vectors: Floats) -> Floats:
     """The point nearest to 0 in the convex hull of the columns."""
     from scipy.optimize import nnls
 

@@ -1,37 +1,53 @@
 """Damped Newton's method, for objectives that need not be convex and may have no finite minimum."""
 
 from collections import deque
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from nllfit.optimize.curvature import Array, Curvature, Inverse
+from nllfit.optimize.hessian import Factorisation, Hessian
+from nllfit.plumbing.arrays import Bools, Floats
 
 FIRST_CAP = 5.0
-"""The furthest that a step reaches until capped steps have proved sound."""
+"""The largest step norm, until capped steps have proved sound."""
 RUNAWAY = 0.05
-"""A step that reaches this far, and yet gains nothing, is heading for a boundary."""
-BOUNDLESS = 30.0
-"""A standard error on the link scale that means that the data say nothing."""
+"""A step of this norm that gains nothing is heading for a boundary."""
+_LOST_IN_ROUNDING = 1e-3
+"""A decrement so small that a failed line search is put down to rounding in the objective."""
+_SUFFICIENT_GAIN = 1e-4
+"""Armijo's condition: the share of the gain that the slope promises which a step must deliver."""
+_SLOW = 0.25
+"""A decrement that keeps more than this share of the last shows that the Hessian in use is out of date."""
+_DRIFT_STEPS, _DRIFT_GAIN = 50, 0.02
+"""A search that still moves, but has gained less than this in so many steps, is following a valley to infinity."""
+
+Outcome = Literal["converged", "boundary", "failed"]
 
 
 class Point(NamedTuple):
-    x: Array
+    x: Floats
     value: float
     """Infinite where x is illegal."""
-    gradient: Array
-    curvature: Curvature | None
+    gradient: Floats
+    hessian: Hessian | None = None
+    state: Any = None
+    """Whatever the objective would like to be handed back, when it is next evaluated here or nearby."""
+
+    def factor(self, free: Bools) -> Factorisation:
+        assert self.hessian is not None
+        return self.hessian.factor(free)
 
 
 class Objective(Protocol):
-    free: Array
-    """Which variables may move."""
+    @property
+    def free(self) -> Bools:
+        """Which variables may move."""
 
-    def at(self, x: Array, with_curvature: bool) -> Point: ...
+    def at(self, x: Floats, with_hessian: bool, near: Point | None = None) -> Point: ...
 
-    def reach(self, step: Array) -> float:
-        """The size of a step, on a scale where 1 is a large change."""
+    def step_norm(self, step: Floats, x: Floats) -> float:
+        """The size of a step from x, on a scale where 1 is a large change."""
 
 
 class Tolerance(NamedTuple):
@@ -39,129 +55,141 @@ class Tolerance(NamedTuple):
 
     negligible: float
     """A decrement at which nothing more is to be gained."""
-    reach: float = 1e-7
-    misjudged: float = 1e-4
-    """Decrement times reach, which bounds the error in the gain that a step promises.
+    step_norm: float = 1e-7
+    gain_error: float = 1e-4
+    """Decrement times step norm, which bounds the error in the gain that a step promises.
 
     A step within both of these is the last: it is taken on trust, without another look at the objective.
     """
+    noise: float = 0.0
+    """How far the objective's values may be from those that its gradient implies."""
+
+    def accepts(self, decrement: float, norm: float) -> bool:
+        return decrement < self.negligible or (norm < self.step_norm and decrement * norm < self.gain_error)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
-    outcome: Literal["converged", "boundary", "failed"]
-    x: Array
+    outcome: Outcome
+    x: Floats
     value: float
     point: Point
-    """The last one evaluated, which is one tiny step short of x."""
-    inverse: Inverse
-    history: list[float] = field(default_factory=list)
+    """The last one evaluated, which is at most one tiny step short of x."""
+    factorisation: Factorisation
+    history: list[float]
 
 
 def minimize(
     objective: Objective,
-    start: Array,
+    start: Floats,
     tolerance: Tolerance,
     *,
-    guide: Inverse | None = None,
+    near: Point | None = None,
+    preconditioner: Factorisation | None = None,
     lazy: bool = False,
     most_steps: int = 300,
 ) -> Result:
     """Minimise from a start at which the objective is finite.
 
     With `lazy`, steps are quasi-Newton, and a Hessian is computed only at the start, when progress slows, and at the
-    end to prove convergence. `guide` is a rough inverse Hessian that saves the first of those.
+    end to prove convergence. The `preconditioner` is a rough Hessian that saves the first of those.
     """
-    point = objective.at(start, guide is None)
+    point = objective.at(start, preconditioner is None, near)
     if not np.isfinite(point.value):
-        return Result("failed", start, np.inf, point, Inverse(np.zeros((len(start), 0)), np.zeros(len(start))))
-    inverse = guide
-    secants: list[tuple[Array, Array]] = []
-    history, cap, last_decrement, reach = [point.value], FIRST_CAP, np.inf, np.inf
-    trail = deque([start], maxlen=50)
-    for _ in range(most_steps):
-        if exact := point.curvature is not None:
-            inverse, secants = point.curvature.inverse(objective.free), []
-        assert inverse is not None
-        step = -_quasi_newton(inverse, secants, point.gradient)
-        decrement, reach = -point.gradient @ step, objective.reach(step)
+        nothing = Hessian.of(np.zeros((0, 0))).factor(np.zeros(0, bool))
+        return Result("failed", start, np.inf, point, nothing, [])
+    factorisation = preconditioner or point.factor(objective.free)
+    secants: list[tuple[Floats, Floats]] = []
+    history, trail = [point.value], deque([start], maxlen=_DRIFT_STEPS)
+    cap, decrement, norm = FIRST_CAP, np.inf, np.inf
+
+    def stop(outcome: Outcome) -> Result:
+        return Result(outcome, point.x, point.value, point, factorisation, history)
+
+    for number in range(most_steps):
+        is_exact = point.hessian is not None
+        if is_exact and (number or preconditioner):
+            factorisation, secants = point.factor(objective.free), []
+        step = -_quasi_newton(factorisation, secants, point.gradient)
+        last_decrement, decrement = decrement, -point.gradient @ step
         progress = decrement / last_decrement if 0 < last_decrement < np.inf else 0.01
-        last_decrement = decrement
+        norm, is_convex = objective.step_norm(step, point.x), factorisation.downhill is None
 
-        def is_last(shrink: float, decrement: float = decrement, reach: float = reach) -> bool:
-            shorter = reach * np.sqrt(abs(shrink))
-            small = shorter < tolerance.reach and decrement * shrink * shorter < tolerance.misjudged
-            return small or decrement * shrink < tolerance.negligible
-
-        following = None
-        if exact and is_last(1):
-            following = _leave_saddle(objective, point, inverse, tolerance.negligible)
-            if following is None and reach > max(RUNAWAY, tolerance.reach):
-                return Result("boundary", point.x, point.value, point, inverse, history)
-            if following is None and inverse.downhill is not None and decrement > 1e-3:
-                return Result("failed", point.x, point.value, point, inverse, history)  # Closing in on a pole.
+        if is_exact and tolerance.accepts(decrement, norm):
+            following = _leave_saddle(objective, point, factorisation, tolerance.negligible)
+            if following is None and norm > max(RUNAWAY, tolerance.step_norm):
+                return stop("boundary")
+            if following is None and not is_convex and decrement > _LOST_IN_ROUNDING:
+                return stop("failed")  # It is closing in on a pole.
             if following is None:
-                return Result("converged", point.x + step, point.value - decrement / 2, point, inverse, history)
+                return Result("converged", point.x + step, point.value - decrement / 2, point, factorisation, history)
         else:
-            is_slow = progress > 0.25 or (exact and reach > 2)
-            with_curvature = not lazy or is_slow or is_last(min(reach**2, 0.01) if exact else progress)
-            following, share = line_search(objective, point, step * min(1, cap / (reach or 1)), with_curvature)
-            cap = 2 * cap if share == 1 and reach > cap else cap if share == 1 else max(FIRST_CAP, cap / 2)
-        if following is None and not exact:
-            following = objective.at(point.x, True)
-        stuck = following is None or (exact and following.value >= point.value and progress > 0.5)
-        if following is None or (stuck and decrement < 1e-3):
-            # Rounding in the objective can hide the last of the gain.
-            settled = decrement < 1e-3 and inverse.downhill is None
-            outcome = "failed" if not settled else "boundary" if reach > RUNAWAY else "converged"
-            return Result(outcome, point.x, point.value, point, inverse, history)  # type: ignore[arg-type]
+            # Newton's steps shrink quadratically, and quasi-Newton steps at about their last rate.
+            shrinkage = abs(min(norm**2, 0.01) if is_exact else progress)
+            may_end_next = tolerance.accepts(decrement * shrinkage, norm * np.sqrt(shrinkage))
+            with_hessian = not lazy or progress > _SLOW or (is_exact and norm > 2) or may_end_next
+            following, share = line_search(
+                objective, point, step * min(1, cap / (norm or 1)), with_hessian, tolerance.noise
+            )
+            if share < 1:
+                cap = max(FIRST_CAP, cap / 2)
+            elif norm > cap:
+                cap *= 2
+        if following is None and not is_exact:
+            following = objective.at(point.x, True, point)
+        is_tiny = decrement < _LOST_IN_ROUNDING
+        if following is None or (is_tiny and is_exact and following.value >= point.value and progress > 0.5):
+            if not (is_tiny and is_convex):
+                return stop("failed")
+            return stop("boundary" if norm > RUNAWAY else "converged")
         moved, turned = following.x - point.x, following.gradient - point.gradient
         if moved @ turned > 0:
             secants.append((moved, turned))
         point = following
         history.append(point.value)
         trail.append(point.x)
-    assert inverse is not None
-    # A valley that curves on its way to infinity is slow to follow, and by now nothing is left to gain along it.
-    is_runaway = (
-        len(history) > 100
-        and history[-50] - history[-1] < 0.02
-        and last_decrement < 0.01
-        and max(reach, objective.reach(point.x - trail[0])) > RUNAWAY
-        and point.curvature is not None
-    )
-    return Result("boundary" if is_runaway else "failed", point.x, point.value, point, inverse, history)
+    has_levelled = len(history) > 2 * _DRIFT_STEPS and history[-_DRIFT_STEPS] - history[-1] < _DRIFT_GAIN
+    if has_levelled and decrement < _DRIFT_GAIN / 2 and point.hessian is not None:
+        return stop("boundary" if max(norm, objective.step_norm(point.x - trail[0], point.x)) > RUNAWAY else "failed")
+    return stop("failed")
 
 
-def line_search(objective: Objective, point: Point, step: Array, with_curvature: bool) -> tuple[Point | None, float]:
+def line_search(
+    objective: Objective, point: Point, step: Floats, with_hessian: bool, noise: float = 0.0
+) -> tuple[Point | None, float]:
     """Shorten a step until it gains enough. Gives the point reached, if any, and the share of the step taken."""
     slope, share = point.gradient @ step, 1.0
-    rounding = 1e-13 * (abs(point.value) + 1)
+    rounding = 1e-13 * (abs(point.value) + 1) + noise
     for _ in range(40):
-        trial = objective.at(point.x + share * step, with_curvature and share == 1)
-        if trial.value <= point.value + 1e-4 * share * slope + rounding:
-            return (objective.at(trial.x, True) if with_curvature and trial.curvature is None else trial), share
+        trial = objective.at(point.x + share * step, with_hessian and share == 1, point)
+        if trial.value <= point.value + _SUFFICIENT_GAIN * share * slope + rounding:
+            if with_hessian and trial.hessian is None:
+                trial = objective.at(trial.x, True, trial)
+            if np.isfinite(trial.value):
+                return trial, share
         parabola_minimum = -share * slope / (2 * (trial.value - point.value - share * slope))
-        share *= min(max(parabola_minimum, 0.2), 0.5)
+        share *= np.clip(np.nan_to_num(parabola_minimum), 0.2, 0.5)
     return None, 0.0
 
 
-def _quasi_newton(inverse: Inverse, secants: list[tuple[Array, Array]], gradient: Array) -> Array:
-    """The inverse, after a BFGS update for each (step, change in gradient), times the gradient."""
+def _quasi_newton(factorisation: Factorisation, secants: list[tuple[Floats, Floats]], gradient: Floats) -> Floats:
+    """H⁻¹ g, after a BFGS update for each (step, change in gradient): Nocedal and Wright's algorithm 7.4."""
     if not secants:
-        return inverse.times(gradient)
+        return factorisation.solve(gradient)
     moved, turned = secants[-1]
     along = moved @ gradient / (moved @ turned)
-    rest = _quasi_newton(inverse, secants[:-1], gradient - along * turned)
+    rest = _quasi_newton(factorisation, secants[:-1], gradient - along * turned)
     return rest + (along - turned @ rest / (moved @ turned)) * moved
 
 
-def _leave_saddle(objective: Objective, point: Point, inverse: Inverse, negligible: float) -> Point | None:
-    if inverse.downhill is None:
+def _leave_saddle(objective: Objective, point: Point, factorisation: Factorisation, negligible: float) -> Point | None:
+    if factorisation.downhill is None:
         return None
-    direction = inverse.downhill / (objective.reach(inverse.downhill) or 1)
+    direction = factorisation.downhill / (objective.step_norm(factorisation.downhill, point.x) or 1)
     for length in (FIRST_CAP, -FIRST_CAP, 1, -1, 0.1, -0.1, 0.01, -0.01):
-        trial = objective.at(point.x + length * direction, False)
+        trial = objective.at(point.x + length * direction, False, point)
         if trial.value < point.value - negligible - 1e-12 * abs(point.value):
-            return objective.at(trial.x, True)
+            trial = objective.at(trial.x, True, trial)
+            if np.isfinite(trial.value):
+                return trial
     return None

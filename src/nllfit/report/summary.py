@@ -19,13 +19,23 @@ class Text(str):
         return str(self)
 
 
-def criteria(record: Record) -> dict[str, float]:
+def marginal(record: Record) -> tuple[float, float]:
+    """The log-likelihood with any random effects integrated out, and its degrees of freedom."""
     fit = record.fit
+    if fit.marginal_loglik is None or fit.marginal_df is None:
+        return fit.loglik, fit.edf
+    return fit.marginal_loglik, fit.marginal_df
+
+
+def criteria(record: Record) -> dict[str, float]:
+    loglik, df = marginal(record)
+    of_mixed = {} if record.fit.marginal_loglik is None else {"marginal_loglik": loglik, "marginal_df": df}
     return {
-        "loglik": fit.loglik,
-        "edf": fit.edf,
-        "aic": 2 * (fit.edf - fit.loglik),
-        "bic": math.log(record.total_weight) * fit.edf - 2 * fit.loglik,
+        "loglik": record.fit.loglik,
+        "edf": record.fit.edf,
+        **of_mixed,
+        "aic": 2 * (df - loglik),
+        "bic": math.log(record.total_weight) * df - 2 * loglik,
     }
 
 
@@ -33,14 +43,19 @@ def facts(record: Record) -> dict[str, str]:
     """The summary's opening lines, by heading."""
     links = ", ".join(f"{parameter.name}: {parameter.link.name}" for parameter in record.family.parameters)
     total = f", with weights totalling {record.total_weight:,.10g}" * (record.total_weight != record.n_rows)
-    fit = "log-likelihood {loglik:.2f}, edf {edf:.4g}, AIC {aic:.2f}, BIC {bic:.2f}".format(**criteria(record))
     evidence = "" if record.fit.log_evidence is None else f", log evidence {record.fit.log_evidence:.2f}"
+    lines = {"Fit": "log-likelihood {loglik:.2f}, edf {edf:.4g}, AIC {aic:.2f}, BIC {bic:.2f}" + evidence}
+    if record.fit.marginal_loglik is not None:
+        lines = {
+            "Marginal": "log-likelihood {marginal_loglik:.2f}, df {marginal_df:.4g}, AIC {aic:.2f}, BIC {bic:.2f}",
+            "Fit": "given the effects: log-likelihood {loglik:.2f}, edf {edf:.4g}",
+        }
     return {
         "Formula": record.formula,
         "Family": f"{record.family} (links {links})",
         "Method": f"{record.method}, {record.fit.status}",
         "Rows": f"{record.n_rows:,}{total}",
-        "Fit": fit + evidence,
+        **{heading: line.format(**criteria(record)) for heading, line in lines.items()},
     }
 
 
@@ -73,7 +88,7 @@ def as_object(record: Record) -> dict[str, Any]:
 
     def rows(table: Estimates) -> list[dict[str, Any]]:
         return [
-            {"parameter": parameter, "term": term}
+            {"parameter": parameter, **({"group": table.groups[row]} if table.groups else {}), "term": term}
             | {name: finite(float(values[row])) for name, values in table.columns.items()}
             for row, (parameter, term) in enumerate(zip(table.parameters, table.terms, strict=True))
         ]
@@ -105,7 +120,8 @@ def cells(table: Estimates) -> list[list[str]]:
     ):
         is_first = row == 0 or table.parameters[row] != table.parameters[row - 1]
         numbers = (number(values[row], name) for name, values in columns.items())
-        lines.append([printable(table.parameters[row]) * is_first, printable(table.terms[row]), *numbers])
+        term = f"{table.groups[row]}: {table.terms[row]}" if table.groups else table.terms[row]
+        lines.append([printable(table.parameters[row]) * is_first, printable(term), *numbers])
     if shown < len(table.terms):
         lines.insert(-20, ["...", f"{len(table.terms) - shown:,} more rows", *[""] * len(columns)])
     return lines

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from nllfit.errors import InputError
 from nllfit.families import get_family
@@ -22,6 +23,8 @@ def to_document(value: Any) -> Any:
             return value
         case np.generic():
             return value.item()
+        case sparse.csr_array():
+            return Node("sparse", [value.data, value.indices, value.indptr, list(value.shape)])
         case list():
             return [to_document(item) for item in value]
         case tuple():
@@ -42,6 +45,10 @@ def from_document(part: Any, own_family: Family | None) -> Any:
     match part:
         case Node("family", spelling):
             return get_family(spelling)
+        case Node("sparse", [values, places, starts, shape]):
+            matrix = sparse.csr_array((values, places, starts), shape)
+            matrix.check_format(full_check=True)  # Compiled loops trust the indices.
+            return matrix
         case Node("own_family", [spelling, probe]):
             return _recognised(own_family, spelling, probe)
         case Node(tag, content):

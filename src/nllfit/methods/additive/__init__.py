@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nllfit.errors import InputError, unknown
+from nllfit.errors import InputError
 from nllfit.fits.problem import Problem
 from nllfit.fits.record import Fit, Method
 from nllfit.methods.additive.predictor import AdditivePredictor
+from nllfit.methods.common.standard_errors import StandardErrors
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,10 +34,7 @@ class Additive(Method):
     """
 
     def __post_init__(self) -> None:
-        if self.errors not in ("model", "robust"):
-            raise unknown("kind of errors", self.errors, ("model", "robust"))
-        if not isinstance(self.cluster, str | None):
-            raise InputError(f"cluster is the name of a column, not a {type(self.cluster).__name__}.")
+        StandardErrors(self.errors, self.cluster)
         if self.prior_sd is None or (isinstance(self.prior_sd, str) and self.prior_sd == "auto"):
             return
         for sd in self.prior_sd.values() if isinstance(self.prior_sd, Mapping) else [self.prior_sd]:
@@ -59,4 +57,4 @@ class Additive(Method):
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.additive.fitting import fit_additive  # Prediction alone never imports JAX.
 
-        return fit_additive(problem, self.errors == "robust" or bool(self.cluster), self.cluster, self.prior_sd)
+        return fit_additive(problem, StandardErrors(self.errors, self.cluster), self.prior_sd)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nllfit.errors import InputError, unknown
 from nllfit.fits.problem import Problem
 from nllfit.fits.record import Fit, Method
+from nllfit.methods.common.standard_errors import StandardErrors
 from nllfit.methods.function.predictor import FunctionPredictor
 from nllfit.methods.function.unknowns import Between, Linked, Positive, read_start
 from nllfit.plumbing.checking import require_whole
@@ -44,11 +45,16 @@ class Function(Method):
     learning_rate: float = 0.1
     """For Adam and SGD, the first step's size, where 1 moves the predictions by about the noise."""
     batch_size: int = 256
+    errors: Literal["model", "robust"] = "model"
+    """Standard errors from the observed information, or from the HC0 sandwich."""
+    cluster: str | None = None
+    """A column within whose levels rows may be dependent. It makes the errors robust."""
 
     def __post_init__(self) -> None:
         if not callable(self.f):
             raise InputError("This method takes Python code: method=nllfit.Function(f, start), for f(values, columns).")
         read_start(self.start, self.free, self.priors)
+        StandardErrors(self.errors, self.cluster)
         if not isinstance(self.optimizer, str) or self.optimizer not in STEPS:
             raise unknown("optimizer", self.optimizer, STEPS)
         require_whole("restarts", self.restarts, 0)
@@ -59,15 +65,19 @@ class Function(Method):
             raise InputError(f"learning_rate is a number above 0, not {self.learning_rate!r}.")
 
     @property
-    def budget(self) -> int:
-        return self.steps or STEPS[self.optimizer]
+    def columns(self) -> list[str]:
+        return [self.cluster] if self.cluster else []
 
     def options(self) -> dict[str, Any]:
-        names = ("optimizer", "restarts", "steps", "learning_rate", "batch_size")
+        names = ("optimizer", "restarts", "steps", "learning_rate", "batch_size", "errors", "cluster")
         changed = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(Function, name)}
         return {"f": getattr(self.f, "__name__", type(self.f).__name__), **changed}
 
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.function.fitting import fit_function  # Only now is JAX imported.
+        from nllfit.methods.function.solver import Search
 
-        return fit_function(problem, self)
+        budget = self.steps or STEPS[self.optimizer]
+        search = Search(self.optimizer, self.steps, budget, self.restarts, self.learning_rate, self.batch_size)
+        unknowns, values = read_start(self.start, self.free, self.priors)
+        return fit_function(problem, self.f, unknowns, values, search, StandardErrors(self.errors, self.cluster))

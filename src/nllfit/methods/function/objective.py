@@ -1,244 +1,185 @@
-"""The loss of a curve on some rows: the family's derivatives in each row, chained with the curve's."""
+"""The engine's objective for a curve, with the forms of Hessian that a nonlinear model needs."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from operator import add
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
-from nllfit.families.base import Family
-from nllfit.families.likelihood import Derivatives, Term, derivatives, pack, pairs
-from nllfit.families.maths import Array
-from nllfit.families.observed import Observed
-from nllfit.methods.common.scales import negligible_gain, units_of
-from nllfit.methods.function.curve import Curve, Jacobian, transposed_times
-from nllfit.methods.function.inputs import Inputs
+from nllfit.blocks import InMemory
+from nllfit.engine.boundary import coefficient_scales
+from nllfit.engine.easing import first_easing
+from nllfit.engine.layout import Layout
+from nllfit.engine.objective import Objective
+from nllfit.engine.penalties import Expansion
+from nllfit.engine.products import PairWeights
+from nllfit.engine.rows import Information, Rows, observed_information
+from nllfit.engine.scales import negligible_gain, units_of
+from nllfit.engine.subsample import needs_subsample, subsample
+from nllfit.families.likelihood import Derivatives
+from nllfit.methods.function.blocks import CurveBlock
 from nllfit.methods.function.unknowns import Unknowns
-from nllfit.optimize.curvature import Curvature
-from nllfit.optimize.newton import Point
+from nllfit.optimize.hessian import Hessian, Partition
+from nllfit.optimize.newton import Point, Tolerance
+from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.parallel import map_threads
-from nllfit.plumbing.progress import report
 
-Hessian = Literal["exact", "linearised", "positive", "unweighted"]
+Form = Literal["exact", "linearised", "positive", "unweighted"]
 """The whole Hessian; that of the curve's tangent; a form of that which never curves down; or only the sum of JᵀJ."""
 
-_REMEMBERED = 1_000_000
-"""About how many entries of the Jacobian are kept, on which to judge the size of a step."""
+_LAST_STEP_ON_MANY_ROWS, _ITS_GAIN_ERROR = 5e-3, 1e-3
+_SLIGHT_BENDING = 0.02
+"""As a share of the linearised Hessian."""
 
 
-@dataclass
-class Block:
-    family: Family
-    inputs: Inputs
-    observed: Observed
-    _splits: dict[int, list["Block"]] = field(default_factory=dict)
-
-    def __getitem__(self, rows: Array) -> "Block":
-        return Block(self.family, self.inputs[rows], self.observed[rows])
-
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-    @cached_property
-    def terms(self) -> list[Term]:
-        return pack(self.family, self.observed)
-
-    def split(self, most: int) -> list["Block"]:
-        if most not in self._splits:
-            self._splits[most] = [self[rows] for rows in self.inputs.split(most)]
-        return self._splits[most]
-
-    def drawn(self, rows: Array) -> "Block":
-        """Some rows, weighted to stand for them all."""
-        some = self[rows]
-        some.observed.weights[:] *= len(self) / len(rows)
-        return some
+def _absolute_information(found: Derivatives) -> PairWeights:
+    return [((a, a), np.abs(line)) for a, line in enumerate(found.diagonal)]
 
 
-class Sums(NamedTuple):
-    """Derivatives here are in the user's values."""
-
-    nll: float
-    """With the walls, and without the terms that hold no parameter."""
-    wall: float
-    gradient: Array
-    hessian: Array = 0.0
-    lines: tuple[Array, ...] = ()
-    """For each block, the derivatives in its raw values."""
-    moves: tuple[Array, ...] = ()
-    """How far x moves some rows' raw values, (rows, x), in units of a large change."""
+def _even_information(found: Derivatives) -> PairWeights:
+    return [(pair, np.full(len(line), line.mean() or 1.0)) for pair, line in _absolute_information(found)]
 
 
-@dataclass
-class Latest:
-    """From the last pass that took a Hessian."""
+_INFORMATION: dict[Form, Information] = {
+    "exact": observed_information,
+    "linearised": observed_information,
+    "positive": _absolute_information,
+    "unweighted": _even_information,
+}
 
-    moves: tuple[Array, ...] = ()
-    wall: float = 0.0
 
+@dataclass(frozen=True, eq=False)
+class ValuePrior:
+    """Normal priors on the user's values. Its Hessian leaves out the bending of a bounded value's scale."""
 
-@dataclass
-class Objective:
-    """NLL + priors + tilt · x, for the unbounded x of `Unknowns`."""
-
-    curve: Curve
     unknowns: Unknowns
-    rows: Block
-    free: Array
-    walls: Array | None = None
-    rounding: float = 0.0
-    hessian: Hessian = "exact"
-    tilt: Array = 0.0
-    latest: Latest = field(default_factory=Latest)
-    """Copies share it."""
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def at(self, x: Floats) -> Expansion:
+        (values, slopes), precision = self.unknowns.to_values(x), self.unknowns.prior_precision
+        gaps = np.where(precision > 0, values - self.unknowns.prior_mean, 0)
+        return Expansion(precision @ gaps**2 / 2, precision * gaps * slopes, precision * slopes**2)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CurveObjective(Objective):
+    whole: CurveBlock
+    """All the rows, as one block."""
+    form: Form = "exact"
+
+    @staticmethod
+    def of(whole: CurveBlock, seed: int) -> "CurveObjective":
+        family, unknowns, size = whole.family, whole.unknowns, len(whole.unknowns.free)
+        k, locations = len(family.labels), len(family.parameters[0].labels)
+        layout = Layout(list(range(k)), [slice(0, size)] * k, locations, np.zeros(size, np.intp), Partition(size))
+        rows = sample = Rows.of(whole.split(), layout)
+        tolerance = Tolerance(negligible_gain(len(whole), whole.observed.weights))
+        if needs_subsample(len(whole), layout):
+            sample = subsample(rows, InMemory([whole]), unknowns.free, seed)
+            tolerance = Tolerance(tolerance.negligible, _LAST_STEP_ON_MANY_ROWS, _ITS_GAIN_ERROR)
+        easing = first_easing(family, sample.observed.starting_raw(family), sample.glimpse.observed)
+        return CurveObjective(
+            rows.eased(easing),
+            sample.eased(easing),
+            np.ones(k),
+            tolerance,
+            unknowns.free,
+            ValuePrior(unknowns),
+            self_scaled=unknowns.bounded,
+            whole=whole,
+        )
 
     @property
-    def blocks(self) -> list[Block]:
-        return self.rows.split(self.curve.block_rows)
+    def unknowns(self) -> Unknowns:
+        return self.whole.unknowns
 
     @property
-    def family(self) -> Family:
-        return self.rows.family
-
-    @cached_property
     def negligible(self) -> float:
-        return negligible_gain(len(self), self.rows.observed.weights)
+        return self.tolerance.negligible
 
-    def using(self, hessian: Hessian, free: Array | None = None) -> "Objective":
-        return replace(self, hessian=hessian, free=self.free if free is None else free)
+    def with_rows(self, **changes: object) -> Self:
+        rows, sample = (replace(each, **changes) for each in (self.rows, self.sample))  # type: ignore[arg-type]
+        return replace(self, likelihood=rows, sample=sample)
 
-    def unrounded(self) -> "Objective":
-        return replace(self, rounding=0.0)
+    def using(self, form: Form) -> Self:
+        is_same = _INFORMATION[form] is self.rows.information
+        return replace(self if is_same else self.with_rows(information=_INFORMATION[form]), form=form)
 
-    def sums(self, x: Array, with_curvature: bool) -> Sums:
-        (values, slopes), curve = self.unknowns.to_values(x), self.curve
-        every = 1 + len(self) * len(x) * len(self.family.labels) // _REMEMBERED
+    def without_subsample(self) -> Self:
+        return replace(self, sample=self.rows, tolerance=Tolerance(self.negligible))
 
-        def of_block(number: int) -> Sums:
-            block = self.blocks[number]
-            if not (with_curvature or curve.has_few_values):
-                found = self._derivatives(curve.raw(values, block.inputs), block)
-                return Sums(found.nll.sum(), found.wall, curve.pull_back(values, block.inputs, found.gradient))
-            raw, jacobian = curve.jacobian(values, block.inputs)
-            found = self._derivatives(raw, block)
-            sums = Sums(found.nll.sum(), found.wall, transposed_times(jacobian, found.gradient))
-            if not with_curvature:
-                return sums
-            if number % every == 0:
-                units = units_of(block.family, found, block.observed.weights)
-                sums = sums._replace(moves=tuple(p.T * (slopes / u) for p, u in zip(jacobian, units, strict=True)))
-            lines = (found.gradient.copy(),) if self.hessian == "exact" else ()
-            return sums._replace(hessian=self._products(jacobian, found, block), lines=lines)
-
-        parts = map_threads(of_block, range(len(self.blocks)))
-        sums = Sums(*(reduce(add, same) for same in zip(*parts, strict=True)))
-        sums = sums._replace(gradient=np.where(self.unknowns.free, sums.gradient, 0))
-        report(f"loss {sums.nll:,.2f}")
-        if not (np.isfinite(sums.nll) and np.isfinite(sums.gradient).all() and np.isfinite(sums.hessian).all()):
-            return sums._replace(nll=np.inf)
-        if with_curvature:
-            self.latest.moves, self.latest.wall = sums.moves, sums.wall
-        return sums
-
-    def _derivatives(self, raw: Array, block: Block) -> Derivatives:
-        return derivatives(block.family, raw, block.terms, self.walls, self.rounding)
-
-    def _products(self, jacobian: Jacobian, found: Derivatives, block: Block) -> Array:
-        total = 0.0
-        for (a, b), weights in zip(pairs(len(jacobian)), found.hessian, strict=True):
-            if self.hessian in ("exact", "linearised"):
-                product = _sandwich(jacobian[a], weights, jacobian[b])
-                total += product if a == b else product + product.T
-            elif a == b:
-                sizes = np.abs(weights)
-                evened = np.full(len(block), sizes.mean() or 1.0)
-                total += _sandwich(jacobian[a], sizes if self.hessian == "positive" else evened, jacobian[a])
-        return total
-
-    def penalty(self, x: Array) -> tuple[float, Array]:
-        """The priors' part of the loss, and its gradient in the values."""
-        gaps = np.where(self.unknowns.prior_precision > 0, self.unknowns.to_values(x)[0] - self.unknowns.prior_mean, 0)
-        pull = self.unknowns.prior_precision * gaps
-        return gaps @ pull / 2, pull
-
-    def information(self, x: Array, sums: Sums) -> Array:
-        """The Hessian in x, but for the bending of the curve and of the bounded values' scales."""
-        slopes = self.unknowns.to_values(x)[1]
-        return (sums.hessian + np.diag(self.unknowns.prior_precision)) * slopes * slopes[:, None]
-
-    def value(self, x: Array) -> float:
+    def value(self, x: Floats) -> float:
         return self.at(x, False).value
 
-    def at(self, x: Array, with_curvature: bool) -> Point:
-        sums, (penalty, pull) = self.sums(x, with_curvature), self.penalty(x)
-        gradient = (sums.gradient + pull) * self.unknowns.to_values(x)[1]
-        value = sums.nll + penalty + np.sum(self.tilt * x)
-        if not (with_curvature and np.isfinite(value)):
-            return Point(x, value if np.isfinite(value) else np.inf, gradient + self.tilt, None)
-        hessian = self.information(x, sums)
-        if self.hessian == "positive":  # This keeps a step on a log scale short, so that no value collapses early.
-            hessian += np.diag(np.abs(gradient) * self.unknowns.bounded)
-        elif self.hessian == "exact" and self.free.any():
-            hessian += self._bending(x, gradient, hessian, lambda x: self._pulled(x, sums.lines, pull))
-        return Point(x, value, gradient + self.tilt, Curvature(hessian))
+    def units_at(self, x: Floats) -> Floats:
+        """They follow the residuals, which a poor start can make a million times too large."""
+        block = self.sample.glimpse
+        block.jacobian(x)
+        return units_of(block.family, block.derivatives(self.layout, x, self.sample.easing), block.observed.weights)
 
-    def _pulled(self, x: Array, lines: Iterable[Array], pull: Array) -> Array:
-        """The gradient at x, if the derivatives in each row's raw values stayed as they are."""
-        values, slopes = self.unknowns.to_values(x)
-        blocks = list(zip(self.blocks, lines, strict=True))
-        return slopes * (pull + sum(map_threads(lambda b: self.curve.pull_back(values, b[0].inputs, b[1]), blocks)))
+    def at(self, x: Floats, with_hessian: bool, near: Point | None = None) -> Point:
+        point = super().at(x, with_hessian, near)
+        if point.hessian is None or not np.isfinite(point.value):
+            return point._replace(hessian=None)
+        if self.form == "positive":  # This keeps a step on a log scale short, so that no value collapses early.
+            return point._replace(hessian=point.hessian.plus(np.abs(point.gradient) * self.unknowns.bounded))
+        if self.form == "exact" and self.free.any():
+            return point._replace(hessian=Hessian.of(point.hessian.core + self._bending(point)))
+        return point
 
-    def _bending(self, x: Array, gradient: Array, linearised: Array, pulled: Callable[[Array], Array]) -> Array:
-        """The part of the Hessian that the curve's second derivatives bring.
+    def _bending(self, point: Point) -> Floats:
+        """The part of the Hessian that the second derivatives of the curve, and of bounded values' scales, bring.
 
         They are differences of exact first derivatives, which needs no further compiling. Taken along directions of
         one standard error, they stay precise however much the values are correlated.
         """
-        root = Curvature(linearised).inverse(self.free).root
-        lengths = 1e-5 / np.array([max(self.reach(column), 1e-3) for column in root.T])
+        x, free, root = point.x, self.free, point.factor(self.free).inverse.root
+        lengths = 1e-5 / np.array([max(self.step_norm(column, x), 1e-3) for column in root.T])
+        blocks = [block for block in self.rows.held if isinstance(block, CurveBlock)]
+        scores = map_threads(lambda block: block.derivatives(self.layout, x, self.rows.easing).gradient, blocks)
+        prior_gradient, slopes = self.prior.at(x).gradient, self.unknowns.to_values(x)[1]
+        gradient = point.state.sums.gradient + prior_gradient
 
-        def differences(lengths: Array) -> Array:
-            changes = np.array([pulled(x + step) - gradient for step in (root * lengths).T])
-            return np.nan_to_num(changes[:, self.free] @ root[self.free] / lengths[:, None], posinf=0, neginf=0)
+        def change(step: Floats) -> Floats:
+            """In the gradient, if each row's derivatives in its linear predictors stayed as they are."""
+            of_rows = sum(map_threads(lambda j: blocks[j].pull_back_once(x + step, scores[j]), range(len(blocks))))
+            slope_ratios = np.nan_to_num(self.unknowns.to_values(x + step)[1] / slopes)
+            return of_rows + prior_gradient * slope_ratios - gradient
+
+        def differences(lengths: Floats) -> Floats:
+            changes = np.array([change(step) for step in (root * lengths).T])
+            return np.nan_to_num(changes[:, free] @ root[free] / lengths[:, None], posinf=0, neginf=0)
 
         bending = differences(lengths)
-        if np.abs(bending).max() > 0.02:  # A kink shows as a spike on one side only.
+        if np.abs(bending).max() > _SLIGHT_BENDING:  # A kink shows as a spike on one side only.
             other = differences(-lengths)
             agree = np.abs(bending - other).max(axis=1) < 0.01 * (1 + np.abs(other).max(axis=1))
             gentler = np.abs(bending).max(axis=1) < np.abs(other).max(axis=1)
             bending = np.where(agree[:, None], (bending + other) / 2, np.where(gentler[:, None], bending, other))
-        undo, whole = np.linalg.inv(root[self.free]), np.zeros_like(linearised)
-        whole[np.ix_(self.free, self.free)] = undo.T @ (bending + bending.T) @ undo / 2
+        undo, whole = np.linalg.inv(root[free]), np.zeros((len(x), len(x)))
+        whole[np.ix_(free, free)] = undo.T @ (bending + bending.T) @ undo / 2
         return whole
 
-    def swerve(self, x: Array, step: Array) -> Array:
+    def bends_slightly(self, x: Floats) -> bool:
+        """Whether the curve's second derivatives barely change the Hessian."""
+        linearised = self.using("linearised").at(x, True)
+        if linearised.hessian is None or not self.free.any():
+            return False
+        root = linearised.factor(self.free).inverse.root
+        return np.abs(root.T @ self._bending(linearised) @ root).max() < _SLIGHT_BENDING
+
+    def acceleration(self, x: Floats, step: Floats) -> Floats:
         """For `marquardt`, by a difference over a tenth of the step."""
-        (values, slopes), nearby = self.unknowns.to_values(x), self.unknowns.to_values(x + step / 10)[0]
+        layout, share = self.layout, 0.1
+        nearby = self.unknowns.to_values(x + share * step)[0]
 
-        def of_block(block: Block) -> Array:
-            raw, jacobian = self.curve.jacobian(values, block.inputs)
-            tangents = [(slopes * step / 10) @ part for part in jacobian]
-            bends = self.curve.raw(nearby, block.inputs) - raw - np.broadcast_arrays(*tangents)
-            return transposed_times(jacobian, 200 * bends * np.abs(self._derivatives(raw, block).diagonal))
+        def of_block(block: CurveBlock) -> Floats:
+            straight = layout.changes(block.jacobian(x), share * step) + block.linear_predictors(layout, x)
+            second_derivatives = 2 * (block.curve.raw(nearby, block.inputs) - straight) / share**2
+            weights = np.abs(block.derivatives(layout, x, self.rows.easing).diagonal)
+            return block.pull_back(layout, x, weights * second_derivatives)
 
-        return np.where(self.free, slopes * sum(map_threads(of_block, self.blocks)), 0)
+        return np.where(self.free, self.rows.blocks.total(of_block), 0)  # type: ignore[arg-type]
 
-    def reach(self, step: Array) -> float:
-        changes = [step * self.unknowns.bounded, *(moves @ step for moves in self.latest.moves)]
-        return max(np.abs(change).max() for change in changes)
-
-    def scales(self) -> Array:
-        """For each of x, the change that moves a typical row's raw values by one unit."""
-        squares = np.mean([(moves**2).mean(axis=0) for moves in self.latest.moves], axis=0) * len(self.family.labels)
-        return 1 / np.sqrt(np.maximum(np.where(squares > 0, squares, 1), self.unknowns.bounded))
-
-
-def _sandwich(left: Array, weights: Array, right: Array) -> Array:
-    if right.shape[1] < len(weights):
-        return np.outer(transposed_times([left], weights[None]), right)
-    return _sandwich(right, weights, left).T if left.shape[1] < len(weights) else (left * weights) @ right.T
+    def scales(self, x: Floats) -> Floats:
+        """For each of x, the change that moves a typical row's linear predictors by one unit."""
+        sizes = coefficient_scales(replace(self, self_scaled=None), x) / np.sqrt(self.sample.observed.weights.sum())
+        return 1 / np.maximum(np.where(sizes > 0, sizes, 1), self.unknowns.bounded)

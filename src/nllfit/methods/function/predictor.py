@@ -12,7 +12,7 @@ import numpy as np
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
-from nllfit.fits.predictor import Doubt, NormalPredictor
+from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
 from nllfit.formula.frame import Frame, Variable
 from nllfit.methods.function.inputs import Columns, Inputs, Source, read_inputs
 from nllfit.methods.function.unknowns import Unknowns
@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 PROBED_ROWS = 8
 
 
-@stored("function.predictor", "family sources unknowns estimates centre root degrees block_rows probe probed")
+@stored(
+    "function.predictor",
+    "family sources unknowns estimates centre root degrees block_rows probe probed",
+    "is_at_boundary",
+)
 @dataclass
 class FunctionPredictor(NormalPredictor):
     family: Family
@@ -42,6 +46,7 @@ class FunctionPredictor(NormalPredictor):
     probe: Columns
     probed: Array
     """The raw values in the made-up rows of the probe."""
+    is_at_boundary: bool = False
 
     if TYPE_CHECKING:
         curve: OwnCurve = None  # type: ignore[assignment]  # Code, so no field: a model file holds the fields.
@@ -85,14 +90,36 @@ class FunctionPredictor(NormalPredictor):
     def raw(self, frame: Frame) -> tuple[Array, None]:
         return self._legal_raw(self.estimates, frame), None
 
+    def limits(self, frame: Frame) -> Array | None:
+        return self.raw(frame)[0] if self.is_at_boundary else None
+
+    def _moves(self, inputs: Inputs, directions: Array) -> Array:
+        """How the linear predictors follow some moves of the values, (rows, k, moves)."""
+        parts = (np.nan_to_num(part) for part in self.curve.jacobian(self.centre, inputs)[1])
+        return np.stack([np.broadcast_to(part.T @ directions, (len(inputs), directions.shape[1])) for part in parts], 1)
+
     def doubt(self, frame: Frame) -> Doubt:
         def covariances(inputs: Inputs) -> Array:
-            parts = (np.nan_to_num(part) for part in self.curve.jacobian(self.centre, inputs)[1])
-            moves = np.array([np.broadcast_to(part.T @ self.root, (len(inputs), self.root.shape[1])) for part in parts])
-            return np.einsum("arj,brj->rab", moves, moves)
+            moves = self._moves(inputs, self.root)
+            return np.einsum("raj,rbj->rab", moves, moves)
 
         k = len(self.family.labels)
         return Doubt(self._legal_raw(self.centre, frame), self._each_block(covariances, frame, k, k), self.degrees)
+
+    def estimation_errors(self, frame: Frame, draws: Draws) -> Array:
+        errors, k = (
+            self.root @ draws.shared().standard_normal((self.root.shape[1], draws.count)),
+            len(self.family.labels),
+        )
+        return self._each_block(lambda inputs: self._moves(inputs, errors), frame, k, draws.count).transpose(2, 0, 1)
+
+    def pull_back(self, frame: Frame, slopes: Array) -> Array:
+        inputs = read_inputs(self.sources, frame)
+        parts = [self.curve.pull_back(self.estimates, inputs[at], slopes[at].T) for at in inputs.split(self.block_rows)]
+        return np.nan_to_num(sum(parts, np.zeros(len(self.estimates))))
+
+    def gradient_covariance(self, gradients: Array) -> Array:
+        return (gradients @ self.root) @ (gradients @ self.root).T
 
 
 def require_legal(family: Family, raw: Array, frame: Frame, remedy: str, when: str = "") -> None:

@@ -57,7 +57,7 @@ def _carried_over(old: Approximation, mode: Mode, new: Approximation) -> list[Ar
     """Starts from an earlier mode: the same function at the inducing points, and if they fit, the same coefficients."""
     x = new.first.copy()
     x[~new.is_weight] = mode.x[~old.is_weight]
-    for index, before, after in zip(new.layout.parameters, old.weights, new.weights, strict=True):
+    for index, before, after in zip(new.layout.designs, old.weights, new.weights, strict=True):
         process, earlier = new.processes[index], old.processes[index]
         x[after] = process.whiten(earlier.combined(process.points, mode.x[before]))
     return [x, mode.x.copy()] if old.weights == new.weights else [x]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from nllfit.engine.scales import starting_units
 from nllfit.errors import ConvergenceError
 from nllfit.families.base import Family
 from nllfit.families.likelihood import FEW_ROWS, has_kink
 from nllfit.families.maths import Array
-from nllfit.methods.common.scales import starting_units
 from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.evidence import LaplaceEvidence, split_by_process
@@ -58,11 +58,11 @@ class InducingFit:
         loose = self._loose_intercepts(approximation, mode)
         free = ~approximation.is_constant
         free[[approximation.layout.places[a].start for a in loose]] = False
-        inverse = mode.information.inverse(free)
+        inverse = mode.information.factor(free).inverse
         return Solution(
             ProcessPredictor(approximation.processes, self.setting.parameters, mode.x, inverse.root),
             log_evidence=self._constant(self.data) - mode.value,
-            edf=len(free) - inverse.variances()[approximation.is_weight].sum(),
+            edf=len(free) - inverse.diagonal[approximation.is_weight].sum(),
             history=list(np.subtract(found.history, self._constant(evidence.data))),
             runaways=runaways | loose,
             note=self._note(approximation.processes, len(evidence.data)),
@@ -143,7 +143,7 @@ class InducingFit:
 
     def _loose_intercepts(self, approximation: Approximation, mode: Mode) -> dict[int, float]:
         layout, signs = approximation.layout, {}
-        for a, (index, at) in enumerate(zip(layout.parameters, layout.places, strict=True)):
+        for a, (index, at) in enumerate(zip(layout.designs, layout.places, strict=True)):
             if self.blank[index].inputs.intercept and a not in self.constants:
                 moved = (mode.x[at.start] - self.setting.intercepts[a]) / self.setting.units[a]
                 if mode.is_runaway if index == 0 else abs(moved) > 0.7 * LEEWAY:

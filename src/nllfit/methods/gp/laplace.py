@@ -1,6 +1,6 @@
 """Laplace's approximation to the evidence, for any family, on inducing points.
 
-On whitened features a process is a linear model with a standard normal prior, so the additive solver's Newton steps
+On whitened features a process is a linear model with a standard normal prior, so the engine's Newton steps
 find the location's mode. Minus the log evidence is then
 
     NLL + |w|² / 2 + log det(I + Φᵀ W Φ) / 2 + Σ W remainder / 2,
@@ -14,22 +14,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nllfit.engine.blocks import Block
+from nllfit.engine.determinant import DIFFERENCE, positive_weights, row_slopes, weight_slopes
+from nllfit.engine.layout import Layout
+from nllfit.engine.objective import Objective
+from nllfit.engine.penalties import Ridge
+from nllfit.engine.products import PairWeights
+from nllfit.engine.rows import Rows
 from nllfit.families.base import Family
-from nllfit.families.likelihood import derivatives, pairs
+from nllfit.families.likelihood import Easing, derivatives, pairs
 from nllfit.families.maths import Array
-from nllfit.methods.additive.blocks import Block
-from nllfit.methods.additive.layout import Layout
-from nllfit.methods.additive.objective import Objective
-from nllfit.methods.additive.sums import PairWeights, Rows
 from nllfit.methods.gp.covariance import JITTER
-from nllfit.methods.gp.predictor import CHUNK, Process, row_covariances, strips
+from nllfit.methods.gp.predictor import CHUNK, Process, strips, with_remainders
 from nllfit.methods.gp.search import LEEWAY, Data
 from nllfit.optimize.bfgs import Space, descend
-from nllfit.optimize.curvature import Curvature, Inverse
+from nllfit.optimize.hessian import Hessian
+from nllfit.optimize.inverse import Inverse
 from nllfit.optimize.newton import Tolerance, minimize
 from nllfit.plumbing.parallel import map_threads
 
-_NEWTON = Tolerance(1e-9, reach=1e-4)
+_NEWTON = Tolerance(1e-9, step_norm=1e-4)
 
 
 class Setting(NamedTuple):
@@ -52,7 +56,7 @@ class _Block(Block):
 class _Local(NamedTuple):
     """One block's derivatives in its raw values. Rows lie along the last axis."""
 
-    raw: Array
+    eta: Array
     nll: float
     gradient: Array
     hessian: Array
@@ -67,7 +71,7 @@ class Mode:
     is_runaway: bool = False
     gradient: Array = None
     """In the coefficients, with the location's following their mode."""
-    information: Curvature = None  # type: ignore[assignment]
+    information: Hessian = None  # type: ignore[assignment]
     """With the prior's."""
     inverse: Inverse = None  # type: ignore[assignment]
     """Among the features' coefficients."""
@@ -87,18 +91,18 @@ class Approximation:
         for process in processes:
             _ = process.factor  # Once, and not in each thread.
         self.blocks = map_threads(lambda rows: self._block(data[rows]), strips(len(data), CHUNK))
-        self.rows = replace(Rows.of(self.blocks, layout), rounding=setting.rounding)
+        self.rows = Rows.of(self.blocks, layout, Easing(rounding=setting.rounding))
         self.is_weight, self.is_constant = np.zeros((2, layout.size), bool)
         self.first = np.zeros(layout.size)
         self.weights: list[slice] = []
         """For each raw value, the place of its features' coefficients."""
-        for index, at, intercept in zip(layout.parameters, layout.places, setting.intercepts, strict=True):
+        for index, at, intercept in zip(layout.designs, layout.places, setting.intercepts, strict=True):
             self.weights.append(slice(at.stop - len(processes[index].points), at.stop))
             self.is_weight[self.weights[-1]] = True
             self.is_constant[at] = index > 0 and not len(processes[index].covariance)
             self.first[at.start : self.weights[-1].start] = intercept
         self.objective = Objective(
-            self.rows, self.rows, setting.units, _NEWTON, layout.is_location, 1.0 * self.is_weight, 0 * self.first
+            self.rows, self.rows, setting.units, _NEWTON, layout.is_location, Ridge(1.0 * self.is_weight)
         )
 
     def _block(self, data: Data) -> _Block:
@@ -124,7 +128,7 @@ class Approximation:
         room = np.where(self.is_weight, np.inf, LEEWAY * units)[movable]
         curvature = first.information.core[np.ix_(movable, movable)] + np.diag(units[movable] ** -2.0)
         lower, upper = self.first[movable] - room, self.first[movable] + room
-        space = Space(lower, upper, curvature, lambda step: self.objective.reach(everywhere @ step))
+        space = Space(lower, upper, curvature, lambda step: self.objective.step_norm(everywhere @ step, first.x))
         found = descend(value_and_gradient, space, first.x[movable], curvature, tolerance, 100)
         return best if found.settled else replace(best, value=np.inf)
 
@@ -135,17 +139,20 @@ class Approximation:
         if result.outcome == "failed":
             return Mode(start, np.inf)
         x, places = result.x, range(len(self.blocks))
-        near = map_threads(lambda block: self._local(block, layout.raw(block.matrices, x)), self.blocks)
+        near = map_threads(lambda block: self._local(block, layout.linear_predictors(block.matrices, x)), self.blocks)
         by_block = {id(block): local for block, local in zip(self.blocks, near, strict=True)}
-        information = self.rows.weighted_products(lambda b: self._by_pair(by_block[id(b)])).plus(1.0 * self.is_weight)
+        information = self.rows.weighted_products(x, lambda b: self._by_pair(by_block[id(b)])).plus(
+            1.0 * self.is_weight
+        )
         if not np.isfinite(information.core).all():
             return Mode(start, np.inf)
-        inverse = information.inverse(self.is_weight)
+        factorisation = information.factor(self.is_weight)
+        inverse = factorisation.inverse
         value = sum(local.nll for local in near) + x[self.is_weight] @ x[self.is_weight] / 2
-        value += inverse.log_determinant / 2 + self.missed(near).sum()
+        value += factorisation.log_determinant / 2 + self.missed(near).sum()
 
         slopes = map_threads(lambda i: self._slope(self.blocks[i], near[i], inverse), places)
-        response = result.inverse.times(self._to_coefficients(slopes))
+        response = result.factorisation.solve(self._to_coefficients(slopes))
         lines = [
             local.gradient + slope - np.einsum("abr,br->ar", local.hessian, layout.changes(block.matrices, response))
             for block, local, slope in zip(self.blocks, near, slopes, strict=True)
@@ -159,14 +166,14 @@ class Approximation:
         """For each parameter, the evidence that is lost to the remainder."""
         lost = np.zeros(len(self.processes))
         for block, local in zip(self.blocks, near, strict=True):
-            for a, index in enumerate(self.layout.parameters):
+            for a, index in enumerate(self.layout.designs):
                 lost[index] += local.information[a, a] @ block.remainders[index] / 2
         return lost
 
     def kernel_gradient(self, mode: Mode, index: int) -> Array:
         """The gradient in one process's log hyperparameters."""
         process, layout = self.processes[index], self.layout
-        own = [a for a, parameter in enumerate(layout.parameters) if parameter == index]
+        own = [a for a, parameter in enumerate(layout.designs) if parameter == index]
         if not len(process.points):
             return np.zeros(len(process.logs))
         root, count = mode.inverse.root, len(process.points)
@@ -193,30 +200,23 @@ class Approximation:
         among[np.diag_indices(count)] *= 1 + JITTER
         return direct + process.covariance.between(process.logs, process.points, process.points)[1](among)
 
-    def _local(self, block: _Block, raw: Array) -> _Local:
-        nll, gradient, packed, _ = derivatives(block.family, raw, block.terms, None, self.setting.rounding)
-        k, parameters = len(raw), np.array(self.layout.parameters)
-        hessian, (a, b) = np.empty((k, k, len(block))), np.transpose(pairs(k))
-        hessian[a, b] = hessian[b, a] = packed
-        # An outlier's negative curvature can take the determinant to 0, and the evidence with it to infinity. So
-        # parameters count as independent, and each row's diagonal is raised until it outweighs the rest of its line.
-        information = hessian * ((parameters[:, None] == parameters) & ~np.eye(k, dtype=bool))[:, :, None]
-        diagonal = np.diag_indices(k)
-        information[diagonal] = np.maximum(hessian[diagonal], np.abs(information).sum(axis=1))
-        return _Local(raw, nll.sum(), gradient, hessian, information)
+    def _local(self, block: _Block, eta: Array) -> _Local:
+        found, k = derivatives(block.family, eta, block.terms, self.rows.easing), len(eta)
+        square, (a, b) = np.empty((2, k, k, len(block))), np.transpose(pairs(k))
+        square[:, a, b] = square[:, b, a] = found.hessian, positive_weights(block.family, found)
+        return _Local(eta, found.nll.sum(), found.gradient, *square)
 
     def _by_pair(self, local: _Local) -> PairWeights:
-        parameters = self.layout.parameters
+        parameters = self.layout.designs
         return [((a, b), local.information[a, b]) for a, b in pairs(len(parameters)) if parameters[a] == parameters[b]]
 
     def _slope(self, block: _Block, local: _Local, inverse: Inverse) -> Array:
         """The gradient of the last two terms in each row's raw values, from differences of the information."""
-        covariance = row_covariances(self.layout, block.matrices, block.remainders, inverse.root)
-        slopes = []
-        for step, shift in zip(steps := 1e-5 * self.setting.units, np.diag(steps)[:, :, None], strict=True):
-            above, below = (self._local(block, local.raw + side * shift).information for side in (1, -1))
-            slopes.append(np.einsum("rab,abr->r", covariance, above - below) / (4 * step))
-        return np.nan_to_num(slopes, posinf=0, neginf=0)  # A step may cross the edge of a moving support.
+        covariances = with_remainders(self.layout, block.matrices, block.remainders, inverse.root)
+        steps = DIFFERENCE * self.setting.units
+        return row_slopes(
+            covariances, weight_slopes(block, local.eta, steps, positive_weights, self.rows.easing), len(steps)
+        )
 
     def _to_coefficients(self, lines: list[Array]) -> Array:
         return sum(self.layout.transposed_times(b.matrices, own) for b, own in zip(self.blocks, lines, strict=True))

@@ -5,23 +5,29 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
+from nllfit.engine.layout import Layout
+from nllfit.engine.leverage import row_covariances
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.averaging import MOST_SHAPE_DOUBT, average
 from nllfit.families.maths import Array
-from nllfit.fits.predictor import Doubt, NormalPredictor
+from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.pieces import Dense
-from nllfit.methods.additive.layout import Layout
 from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
 from nllfit.methods.gp.inputs import Inputs
 from nllfit.methods.gp.kernels import get_kernel
+from nllfit.optimize.inverse import Inverse
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.schema import stored
 
 CHUNK = 1024
+MOST_JOINT_ROWS = 10_000
+"""Up to so many, joint draws are exact."""
+_JOINT_NUMBERS = 50_000_000
 
 
 @stored("gp.process", "inputs kernel logs points noise")
@@ -81,6 +87,17 @@ class Process:
             [Dense(np.ones((len(x), int(self.inputs.intercept)))), Dense(features)], len(x), offset
         ), remainder
 
+    def remainder_root(self, x: Array, variances: Array) -> Array:
+        """A root of the remainder's covariance between rows. For very many, it is as much as some of them explain."""
+        if not len(self.covariance):
+            return np.zeros((len(x), 0))
+        count = len(x) if len(x) <= MOST_JOINT_ROWS else max(_JOINT_NUMBERS // len(x), 20)
+        anchors, features = np.linspace(0, len(x) - 1, count).astype(np.intp), self.features(x)
+        across = self.covariance.between(self.logs, x, x[anchors])[0] - features @ features[anchors].T
+        # Close rows leave it singular, which only a pivoted factorisation takes in its stride.
+        packed, order, rank, _ = lapack.dpstrf(across[anchors], lower=True, tol=1e-9 * variances.max())
+        return linalg.solve_triangular(packed[:rank, :rank], across[:, order[:rank] - 1].T, lower=True).T
+
 
 @stored("gp.predictor", "processes parameters coefficients root")
 @dataclass(frozen=True)
@@ -134,13 +151,33 @@ class ProcessPredictor(NormalPredictor):
         def in_rows(rows: slice) -> tuple[Array, Array]:
             built = [p.build(x[rows], offset[rows]) for p, (x, offset) in zip(self.processes, read, strict=True)]
             matrices, remainders = zip(*built, strict=True)
-            covariance = row_covariances(self.layout, matrices, remainders, self.root)
-            return self.layout.raw(matrices, self.coefficients).T, covariance
+            covariance = with_remainders(self.layout, matrices, remainders, self.root)
+            return self.layout.linear_predictors(matrices, self.coefficients).T, covariance
 
         if not frame.n_rows:
             return Doubt(np.zeros((0, k)), np.zeros((0, k, k)))
         centres, covariances = zip(*map_threads(in_rows, strips(frame.n_rows, CHUNK)), strict=True)
         return Doubt(np.concatenate(centres), np.concatenate(covariances))
+
+    @property
+    def size(self) -> int:
+        return len(self.coefficients)
+
+    def estimation_errors(self, frame: Frame, draws: Draws) -> Array:
+        moves = self.root @ draws.shared().standard_normal((self.root.shape[1], draws.count))
+        errors = np.zeros((draws.count, frame.n_rows, len(self.parameters)))
+        for index, process in enumerate(self.processes if frame.n_rows else ()):
+            x, offset = process.inputs.read(frame)
+            matrix, remainder = process.build(x, offset)
+            root = process.remainder_root(x, remainder)
+            alone = np.sqrt(np.maximum(remainder - (root**2).sum(axis=1), 0))
+            for a in np.flatnonzero(np.equal(self.parameters, index)):
+                rng = draws.own(frame, a)
+                together = matrix.times(moves[self.layout.places[a]]) + root @ rng.standard_normal(
+                    (root.shape[1], draws.count)
+                )
+                errors[:, :, a] = together.T + alone * rng.standard_normal((draws.count, len(x)))
+        return errors
 
 
 def strips(count: int, size: int = 96) -> list[slice]:
@@ -148,9 +185,9 @@ def strips(count: int, size: int = 96) -> list[slice]:
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def row_covariances(layout: Layout, matrices: Array, remainders: Array, root: Array) -> Array:
+def with_remainders(layout: Layout, matrices: Array, remainders: Array, root: Array) -> Array:
     """The covariance of each row's raw values, (rows, k, k). Without the remainder, doubt would vanish far away."""
-    covariance = layout.covariances(matrices, root, np.zeros(layout.size), len(layout.places))
-    for a, index in enumerate(layout.parameters):
+    covariance = row_covariances(layout, matrices, Inverse(root))
+    for a, index in enumerate(layout.designs):
         covariance[:, a, a] += remainders[index]
     return covariance

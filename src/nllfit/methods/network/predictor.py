@@ -9,7 +9,8 @@ from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Floats, chunks
 from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.families.numerics import natural
-from nllfit.fits.predictor import Doubt, Predictor, Quantity
+from nllfit.fits.bands import Quantity
+from nllfit.fits.predictor import Doubt, Predictor
 from nllfit.formula.frame import Frame, Variable
 from nllfit.learning.extrapolation import VARIANTS, StandIns, widened
 from nllfit.learning.head import Head

@@ -5,14 +5,22 @@ from functools import partial, reduce
 import numpy as np
 
 from nllfit.blocks import Blocks, lots
+from nllfit.engine.blocks import Block, level_counts
+from nllfit.engine.layout import Layout
+from nllfit.engine.leverage import row_covariances
+from nllfit.engine.rows import Rows
 from nllfit.families.likelihood import BLOCK_ROWS
-from nllfit.families.maths import Array
-from nllfit.methods.additive.blocks import Block, level_counts
-from nllfit.methods.additive.layout import Layout
-from nllfit.methods.additive.sums import Rows
-from nllfit.optimize.curvature import Inverse
+from nllfit.optimize.inverse import Inverse
+from nllfit.plumbing.arrays import Bools, Floats
 
 _RARE_LEVEL_ROWS = 12
+"""Each level is given about so many rows, or all that it has."""
+_RARE_SHARE = 0.2
+"""Where fewer than this share of the rows differ from the usual value, those are events."""
+_PLAIN_PART, _PART_BESIDE_EVENTS, _EVENTS_PART = 0.97, 0.55, 0.4
+"""Of the sample's size. They come to less than 1, so that chance does not spill it into a further block."""
+_FAR_OUTSIDE = 100
+"""The leverage of a row that the sample cannot speak for."""
 _MOST_MISSED = 2000
 
 
@@ -24,7 +32,7 @@ def needs_subsample(n_rows: int, layout: Layout) -> bool:
     return n_rows >= 3 * sample_size(layout)
 
 
-def subsample(rows: Rows, blocks: Blocks[Block], is_free: Array, seed: int) -> Rows:
+def subsample(rows: Rows, blocks: Blocks[Block], is_free: Bools, seed: int) -> Rows:
     """Rare levels are drawn more often, and so are rare events: claims among policies, or either Bernoulli outcome.
 
     `blocks` holds the same rows, perhaps in fewer pieces.
@@ -34,29 +42,29 @@ def subsample(rows: Rows, blocks: Blocks[Block], is_free: Array, seed: int) -> R
         (i, j)
         for i, matrix in enumerate(rows.glimpse.matrices)
         for j in matrix.factors()
-        if is_free[layout.places[layout.parameters.index(i)]][matrix.columns[j]].any()
+        if is_free[layout.places[layout.designs.index(i)]][matrix.columns[j]].any()
     ]
     parts, counts = blocks.total(
         lambda block: (
-            _draw(0.97 * fraction, {}, 0.0, 0.0, seed, block),
+            _draw(_PLAIN_PART * fraction, {}, 0.0, 0.0, seed, block),
             {at: level_counts(block, *at) for at in factors},
         )
     )
     y = np.concatenate([part.observed.y for part in parts])
     usual = np.median(y)
     unusual_share = max(np.mean(y != usual), 1 / 2000)
-    event_chance = min(0.4 * fraction / unusual_share, 1) if unusual_share < 0.2 else 0
-    share = (0.55 if event_chance else 0.97) * fraction
+    event_chance = min(_EVENTS_PART * fraction / unusual_share, 1) if unusual_share < _RARE_SHARE else 0
+    share = (_PART_BESIDE_EVENTS if event_chance else _PLAIN_PART) * fraction
     needed = {at: np.minimum(_RARE_LEVEL_ROWS / np.maximum(count, 1), 1) * (count > 0) for at, count in counts.items()}
     level_chances = {at: chances for at, chances in needed.items() if (chances > share).any()}
     if event_chance or level_chances:
         parts = blocks.total(partial(_draw, share, level_chances, event_chance, usual, seed))
-    return Rows.of(Block.joined(parts).split(), layout)
+    return Rows.of(parts[0].joined(parts).split(), layout)
 
 
 def _draw(
     share: float,
-    level_chances: dict[tuple[int, int], Array],
+    level_chances: dict[tuple[int, int], Floats],
     event_chance: float,
     usual: float,
     seed: int,
@@ -64,7 +72,7 @@ def _draw(
 ) -> list[Block]:
     chances = [table.take(block.matrices[i].factors()[j].codes) for (i, j), table in level_chances.items()]
     chances += [event_chance * (block.observed.y != usual)] if event_chance else []
-    chance: Array = reduce(np.maximum, chances, share)
+    chance = reduce(np.maximum, chances, np.asarray(share))
     if not len(drawn := np.flatnonzero(lots(block.first, len(block), seed) < chance)):
         return []
     part = block[drawn]
@@ -74,12 +82,12 @@ def _draw(
 
 def with_missed_rows(sample: Rows, rows: Rows, inverse: Inverse) -> Rows | None:
     """The sample and some rows far outside its span, if there are any. `inverse` inverts its Gram matrix, eased."""
-    layout, k = rows.layout, len(rows.layout.places)
+    layout = rows.layout
 
     def missed(block: Block) -> list[Block]:
-        leverage = np.einsum("raa->r", layout.covariances(block.matrices, inverse.root, inverse.diagonal, k))
-        far = np.flatnonzero(leverage * block.observed.weights > 100)[:_MOST_MISSED]
+        leverage = np.einsum("raa->r", row_covariances(layout, block.matrices, inverse))
+        far = np.flatnonzero(leverage * block.observed.weights > _FAR_OUTSIDE)[:_MOST_MISSED]
         return [block[far]] if len(far) else []
 
     found = rows.blocks.total(missed, lambda kept, more: kept + more if sum(map(len, kept)) < _MOST_MISSED else kept)
-    return Rows.of(Block.joined([*sample.blocks, *found]).split(), layout) if found else None
+    return Rows.of(Block.joined([*sample.held, *found]).split(), layout) if found else None

@@ -1,0 +1,250 @@
+"""Maximising a marginal likelihood, with and without REML's adjustment."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from nllfit.blocks import InMemory
+from nllfit.engine.boundary import coefficient_scales
+from nllfit.engine.conditioning import Conditioned
+from nllfit.engine.layout import Layout
+from nllfit.engine.mixed.effects import Ceiling, Effects
+from nllfit.engine.mixed.laplace import Laplace
+from nllfit.engine.mixed.marginal import Marginal
+from nllfit.engine.mixed.quadrature import MOST_EFFECTS, Quadrature
+from nllfit.engine.mixed.shards import make_shards, without_effects
+from nllfit.engine.mixed.starting import rough_fit
+from nllfit.engine.objective import Objective, Optimum
+from nllfit.engine.penalties import Priors, Ridge
+from nllfit.engine.reml import Adjustment, adjusted_predictors
+from nllfit.engine.rows import Rows
+from nllfit.engine.solver import Solution, conclude
+from nllfit.errors import ConvergenceError
+from nllfit.optimize import bfgs
+from nllfit.optimize.hessian import Partition
+from nllfit.optimize.newton import Point, Result, Tolerance, minimize
+from nllfit.plumbing.arrays import Bools, Floats
+
+_MOST_OUTER = 2000
+"""Fixed coefficients. Past this, a large factor's are set to their mode along with the effects."""
+_MOST_FOR_QUADRATURE = 300
+"""Outer coefficients, each of which needs a score for every group and node."""
+LARGEST_SD = 15.0
+"""Of an effect on a log or logit scale. Beyond it the groups are as good as separated."""
+_DIFFERENCE = 1e-3
+"""The step norm over which gradients are differenced."""
+_ROUNDING = 0.1
+"""Of a density's kink, in units of its scale. The integrals need a curvature."""
+_ROUGH = Tolerance(0.1, step_norm=0.05, gain_error=np.inf)
+_CLOSE = Tolerance(1e-7, step_norm=3e-3)
+_QUADRATURE_ERROR, _ERROR_PER_GROUP = 1e-3, 1e-5
+"""In the log-likelihood, whichever is larger: the change between two rules that shows the first to be enough."""
+_GROUPS_FOR_EACH_COEFFICIENT = 100
+"""With so many, REML would change no variance by more than 1%."""
+
+
+@dataclass(frozen=True, eq=False)
+class MixedSolution:
+    solution: Solution
+    """By REML for normal noise, and otherwise by maximum likelihood. Its posterior is any REML point."""
+    marginal_nll: float
+    """At the maximum of the likelihood, without the terms that hold no parameter."""
+
+    @property
+    def marginal(self) -> Marginal:
+        return marginal_of(self.solution.estimate.objective)
+
+
+def marginal_of(objective: Objective) -> Marginal:
+    assert isinstance(objective.likelihood, Marginal)
+    return objective.likelihood
+
+
+def solve_mixed(data: Conditioned, priors: Priors, intercepts: Bools, effects: Effects, seed: int) -> MixedSolution:
+    """`priors` has one for each effect, as if they were independent. The solution's strengths are the other priors'."""
+    joint, x, log_strengths, constant = rough_fit(data, priors, intercepts, effects, seed)
+    precision = priors.ridge(log_strengths).precision
+    mixed = _solve(joint, effects, x, [precision[term.places[0]] ** -0.5 for term in effects.terms], constant)
+    return replace(mixed, solution=replace(mixed.solution, log_strengths=log_strengths))
+
+
+def _solve(joint: Objective, effects: Effects, x: Floats, sds: list[Floats], constant: Floats) -> MixedSolution:
+    objective, start = _marginal_objective(joint, effects, x, sds)
+    laplace, marginal = marginal_of(objective).laplace, marginal_of(objective)
+    origin = np.r_[constant[laplace.outer], start[marginal.is_phi]]
+    if laplace.is_quadratic:
+        restricted = _with(objective, is_restricted=True)
+        restricted = replace(restricted, adjustment=None)
+        solution = conclude(restricted, _minimize(restricted, _approach(restricted, start)), origin)
+        return MixedSolution(solution, _least_nll(replace(objective, adjustment=None), solution.estimate))
+    near, solution = _approach(objective, start), None
+    if _separates(laplace):
+        with suppress(ConvergenceError):  # Laplace's method may still succeed where the nodes cannot follow.
+            solution = conclude(*_by_quadrature(objective, near), origin)
+    solution = solution or conclude(objective, _minimize(objective, near), origin)
+    return MixedSolution(replace(solution, posterior=_corrected(solution.estimate)), solution.estimate.nll)
+
+
+def _with(objective: Objective, **changes: object) -> Objective:
+    return replace(objective, likelihood=replace(marginal_of(objective), **changes))  # type: ignore[arg-type]
+
+
+def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list[Floats]) -> tuple[Objective, Floats]:
+    if joint.likelihood.easing.is_kinked:
+        joint = joint.eased(rounding=_ROUNDING)
+    layout, inner = joint.layout, effects.is_effect.copy()
+    if (~inner).sum() > _MOST_OUTER:
+        inner[layout.partition.groups] = True
+    information = np.abs(joint.rows.hessian(x).diagonal())
+    units = [np.clip(information[t.places].mean() ** -0.5, 0, 10 * joint.units[t.predictor]) for t in effects.terms]
+    effects = replace(effects, terms=[replace(t, unit=float(u)) for t, u in zip(effects.terms, units, strict=True)])
+    laplace, count = Laplace(joint, effects, inner), effects.count
+
+    def extended(values: Floats | Bools, of_phi: float | bool) -> Floats:
+        return np.r_[values[laplace.outer], np.full(count, of_phi)]
+
+    widths = [(~inner[layout.places[layout.designs.index(i)]]).sum() for i in range(len(joint.family.parameters))]
+    outer_layout = Layout.of(layout.designs, widths)
+    predictors = np.r_[outer_layout.predictors, np.full(count, len(layout.places))]
+    outer_layout = replace(outer_layout, predictors=predictors, partition=Partition(len(predictors)))
+    blocks = InMemory(map(partial(without_effects, layout=layout, kept=~inner), joint.sample.held))
+    is_phi, free = extended(np.zeros(layout.size, bool), True), extended(joint.free, True)
+
+    phis, limits = [], []
+    for term, sd in zip(effects.terms, sds, strict=True):
+        # A start of 0 would be a saddle.
+        phis.append(np.diag(np.arcsinh(np.maximum(sd / term.unit, 0.3)))[term.triangle])
+        is_unitless = joint.family.parameters[joint.family.owners[term.predictor]].link.unitless
+        limits.append(np.full(len(phis[-1]), np.arcsinh(LARGEST_SD / term.unit) if is_unitless else np.inf))
+    ceiling = Ceiling(np.concatenate([np.full(len(laplace.outer), np.inf), *limits]))
+    start = np.concatenate([x[laplace.outer], *phis])
+    start = np.clip(start, -ceiling.limits + 0.5, ceiling.limits - 0.5)
+
+    frozen = Adjustment.of(joint)  # It stands for the smooths' coefficients being integrated out.
+    adjustment = Adjustment(
+        *(extended(part, 0.0) for part in (frozen.origin, frozen.gradient, frozen.curvature)), 0 * start, frozen.shifts
+    )
+    objective = Objective(
+        Marginal(laplace, outer_layout, 0 * start),
+        Rows.of(blocks, outer_layout, joint.likelihood.easing),
+        joint.units,
+        _CLOSE,
+        free,
+        Ridge(extended(laplace.precision, 0.0)),
+        adjustment if joint.adjustment else None,
+        (ceiling,),
+        self_scaled=is_phi,
+    )
+    sizes = coefficient_scales(objective, start) / np.sqrt(joint.sample.observed.weights.sum())
+    differences = _DIFFERENCE / np.where(is_phi | (sizes == 0), 1, sizes) * (free & ~outer_layout.is_location)
+    return _with(objective, differences=differences), start
+
+
+def _approach(objective: Objective, start: Floats) -> Result:
+    """A few steps with an approximate Hessian, which costs nothing beyond the gradient."""
+    result = minimize(_with(objective, is_rough=True), start, _ROUGH, most_steps=12)
+    if not np.isfinite(result.value):
+        raise ConvergenceError("The random effects have no most probable values. Try fewer, or a simpler family.")
+    return result
+
+
+def _minimize(objective: Objective, near: Result) -> Result:
+    """Quasi-Newton steps from there, and then Newton's, whose Hessian costs a gradient for each variance."""
+    assert near.point.hessian is not None
+    point = _descend(objective, near.point, near.point.hessian.core, 1e-5)
+    return minimize(_starting_at(objective, point), point.x, objective.tolerance, near=point, lazy=True, most_steps=100)
+
+
+def _starting_at(objective: Objective, point: Point) -> Objective:
+    """For later evaluations that name no point nearby."""
+    return objective if marginal_of(objective).start else _with(objective, start=point.state.sums.carried)
+
+
+def _descend(objective: Objective, start: Point, hessian: Floats, tolerance: float) -> Point:
+    free, latest = objective.free, [start]
+
+    def placed(values: Floats, base: Floats) -> Floats:
+        x = base.copy()
+        x[free] = values
+        return x
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        x = start.x if np.array_equal(values, start.x[free]) else placed(values, start.x)
+        point = objective.at(x, False, latest[-1])
+        if len(latest) == 1 or point.value < latest[-1].value:
+            latest[1:] = [point]
+        return point.value, point.gradient[free]
+
+    sizes, axes = np.linalg.eigh(
+        (among := hessian[np.ix_(free, free)]) / (scale := np.sqrt(np.abs(among.diagonal()) + 1e-300)) / scale[:, None]
+    )
+    curvature = (axes * np.maximum(np.abs(sizes), 1e-10)) @ axes.T * scale * scale[:, None]
+    ends = np.full(free.sum(), np.inf)
+    space = bfgs.Space(-ends, ends, curvature, lambda step: objective.step_norm(placed(step, 0 * start.x), start.x))
+    bfgs.descend(loss, space, start.x[free], curvature, tolerance, most_steps=60)
+    return latest[-1]
+
+
+def _least_nll(objective: Objective, restricted: Optimum) -> float:
+    """The maximum of the likelihood, from the REML point beside it."""
+    assert restricted.point.hessian is not None
+    unrestricted = replace(objective, free=restricted.objective.free)
+    point = _descend(unrestricted, restricted.point, restricted.point.hessian.core, 1e-4)
+    return point.state.sums.nll - point.state.sums.barrier
+
+
+def _separates(laplace: Laplace) -> bool:
+    """Whether the integral is a product of small ones."""
+    terms = laplace.effects.terms
+    is_small = sum(term.width for term in terms) <= MOST_EFFECTS and len(laplace.outer) <= _MOST_FOR_QUADRATURE
+    return (
+        is_small and len({term.grouping for term in terms}) == 1 and (laplace.inner == laplace.effects.is_effect).all()
+    )
+
+
+def _by_quadrature(objective: Objective, near: Result) -> tuple[Objective, Result]:
+    """With the fewest nodes that are enough, both at the start and at the optimum."""
+    marginal, point = marginal_of(objective), near.point
+    effects = marginal.laplace.effects
+    quadrature = Quadrature(make_shards(marginal.laplace.rows, effects), marginal.layout, effects, objective.units)
+    if sum(term.width for term in effects.terms) == 1:  # Then a finer rule costs next to nothing.
+        quadrature = quadrature.finer or quadrature
+    allowed = max(_QUADRATURE_ERROR, _ERROR_PER_GROUP * len(effects.terms[0].places))
+    objective, result = _with(objective, quadrature=quadrature, start=point.state.sums.carried), None
+    point = objective.at(point.x, False)
+    while True:
+        chosen, error = quadrature, allowed
+        while finer := quadrature.finer:
+            trial = _with(objective, quadrature=finer).at(point.x, False, point)
+            if (error := abs(trial.value - point.value)) < allowed:
+                break
+            quadrature, point = finer, trial
+        if result is not None and quadrature is chosen:
+            return objective, result
+        objective = _with(objective, quadrature=quadrature)
+        tolerance = objective.tolerance._replace(noise=min(max(error, allowed), 0.1))
+        result = minimize(objective, point.x, tolerance, near=point, most_steps=60)
+        if result.outcome == "failed":
+            return objective, result
+        point = result.point
+
+
+def _corrected(estimate: Optimum) -> Optimum:
+    """The REML point for the variances and the spread, with the location held, or the estimate if that is as good."""
+    objective, layout = estimate.objective, estimate.objective.layout
+    marginal = marginal_of(objective)
+    fewest = min(len(term.places) for term in marginal.laplace.effects.terms)
+    if not len(marginal.laplace.locations) or fewest > _GROUPS_FOR_EACH_COEFFICIENT * max(estimate.location_edf, 3):
+        return estimate
+    is_adjusted = np.r_[adjusted_predictors(objective), True][layout.predictors] & objective.free
+    restricted = _with(objective, is_restricted=True, differences=marginal.differences * is_adjusted)
+    restricted = replace(restricted, free=is_adjusted, adjustment=None)
+    x = estimate.x.copy()
+    for term, span in zip(marginal.laplace.effects.terms, marginal.laplace.effects.spans, strict=True):
+        phi, (rows, columns) = x[len(marginal.laplace.outer) :][span], term.triangle
+        phi[(rows == columns) & (np.abs(phi) < 0.2)] = 0.2  # An estimate of 0 may be a saddle under REML.
+    rough = Tolerance(1e-3, step_norm=0.05, gain_error=1e-2, noise=0.01)
+    result = minimize(restricted, x, rough, near=estimate.point, most_steps=20)
+    return Optimum.of(restricted, result) if result.outcome == "converged" else estimate
