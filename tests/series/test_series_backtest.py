@@ -8,7 +8,7 @@ from panels import LEVELS, pinball, shop, split
 
 import nllfit as nf
 from nllfit.series import backtest
-from nllfit.series.cells import Cells
+from nllfit.series.memory import Memory
 from nllfit.series.reading import read_history
 from nllfit.series.settings import Settings
 
@@ -42,9 +42,13 @@ def test_no_value_reaches_the_features_of_its_own_step_or_an_earlier_one():
     settings, is_late = Settings(), TABLE["date"] >= "2024-03-01"
     tables = TABLE, TABLE.assign(y=TABLE["y"].mask(is_late, TABLE["y"][::-1].to_numpy()))
     panels = [read_history(table, settings)[0] for table in tables]
-    memory, lengths = Cells.of(panels[0], settings).memory, panels[0].lengths
-    steps = zip(*(memory.follow(memory.blank(len(p)), p.y, p.stops, lengths) for p in panels), strict=True)
-    agree = [all(map(np.array_equal, one[:3], other[:3])) for (_, one), (_, other) in steps]
+    memory = Memory([7], True, True, 100.0, 10.0)
+
+    def features(panel):
+        steps = memory.follow(memory.blank(len(panel)), panel.y, panel.stops, panel.lengths)
+        return [memory.features(state, step, expectation) for step, _, state, expectation in steps]
+
+    agree = list(map(np.array_equal, *map(features, panels)))
     assert agree == [True] * 61 + [False] * 93  # The 1st of March is the 61st day.
 
 

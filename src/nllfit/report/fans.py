@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from nllfit.families.maths import Array
 from nllfit.fits.applying import check_level
 from nllfit.report import canvas
+from nllfit.series.arrays import Values
 from nllfit.series.draws import path_quantiles
 from nllfit.series.panel import Panel
 from nllfit.series.settings import Settings
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def draw_fan(axes: Axes, past: Panel, paths: Array, levels: Sequence[float], settings: Settings) -> Axes:
+def draw_fan(axes: Axes, past: Panel, paths: Values, levels: Sequence[float], settings: Settings) -> Axes:
     """`past` holds the one series, and `paths` has shape (steps, paths)."""
     for level in levels:
         check_level(level)
@@ -42,4 +42,5 @@ def draw_fan(axes: Axes, past: Panel, paths: Array, levels: Sequence[float], set
         dates = canvas.matplotlib("dates")
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
     canvas.legend(axes, entries)
-    return canvas.label(axes, settings.time, settings.target, str(past.names[0]) * (settings.series is not None))
+    title = str(past.names[0]) if settings.series or settings.is_wide else ""
+    return canvas.label(axes, settings.time_name, settings.target_name, title)

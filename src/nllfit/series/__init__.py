@@ -1,1 +1,1 @@
-"""Forecasting many series at once: one recurrent network computes a family's parameters at each step of each."""
+"""Forecasting many series at once: a recurrent network draws paths, and backtests correct them."""

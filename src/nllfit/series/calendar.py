@@ -1,183 +1,206 @@
 """The frequency of some series: from times to numbered steps and back, and the cycles that those steps follow."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from nllfit.errors import InputError
-from nllfit.families.maths import Array
 from nllfit.plumbing.schema import stored
+from nllfit.series.arrays import Floats, Integers, Mask
 
-_DAY, _YEAR = 86_400, 365.2425
-_EVERY_DAY = "1111111"
-_EPOCH = np.datetime64("1970-01-01")
+DAY = 86_400
+"""In seconds."""
+YEAR = 365.2425
+"""In days."""
+_DAYS_IN = {"second": 1 / DAY, "day": 1, "half month": YEAR / 24, "month": YEAR / 12}
+_NUMPY_UNITS = {"second": "M8[s]", "day": "M8[D]", "half month": "M8[M]", "month": "M8[M]"}
 _NAMES = {
     ("second", 60): "by the minute",
     ("second", 3600): "hourly",
     ("day", 1): "daily",
     ("day", 7): "weekly",
+    ("half month", 1): "half-monthly",
     ("month", 1): "monthly",
     ("month", 3): "quarterly",
     ("month", 12): "yearly",
 }
+_FEWEST_CYCLES = 1.5
+"""With less history than this, a place in a cycle would only identify the step."""
 
 
-@stored("series.calendar", "unit size phase weekdays zone")
+@stored("series.calendar", "unit size phase slots zone second_half")
 @dataclass(frozen=True)
 class Calendar:
-    """Step k falls `phase + k × size` units after the start of 1970."""
+    """Step k falls `phase + k × size` units after the start of 1970, unless only some `slots` of each week count."""
 
-    unit: Literal["step", "second", "day", "month"]
+    unit: Literal["step", "second", "day", "half month", "month"]
     size: int = 1
     phase: int = 0
-    weekdays: str = _EVERY_DAY
-    """From Monday, a 1 for each day that counts."""
+    slots: list[int] = field(default_factory=list)
+    """The open days or hours, in units since the start of Thursday, on which 1970 began. Empty if all are open."""
     zone: str | None = None
     """Seconds are counted in UTC, so that a change of the clocks is no gap, but habits follow this zone's clock."""
+    second_half: int = 16
+    """The day of the month from which a date belongs to its second half."""
 
     def __str__(self) -> str:
-        if self.weekdays != _EVERY_DAY:
-            return f"daily, {self.weekdays.count('1')} days a week"
         if self.unit == "step":
             return f"in steps of {self.size}"
         count, unit = self.size, str(self.unit)
-        if unit == "second":
-            count, unit = next((count // n, u) for n, u in ((3600, "hour"), (60, "minute"), (1, unit)) if not count % n)
-        return _NAMES.get((self.unit, self.size), f"every {count} {unit}s")
+        if unit == "second" and count % 60 == 0:
+            count, unit = (count // 3600, "hour") if count % 3600 == 0 else (count // 60, "minute")
+        name = _NAMES.get((self.unit, self.size), f"every {count} {unit}s")
+        return f"{name}, {len(self.slots)} {'days' if self.unit == 'day' else 'times'} a week" if self.slots else name
 
-    def steps(self, times: pd.Index) -> tuple[Array, Array]:
+    @property
+    def days_per_step(self) -> float:
+        """While open."""
+        return self.size * _DAYS_IN[self.unit]
+
+    @property
+    def week(self) -> int:
+        """Its length in units, which are days or seconds."""
+        return 7 * DAY if self.unit == "second" else 7
+
+    @property
+    def seasons(self) -> list[int]:
+        """The lengths in steps of the cycles that such data usually has, shortest first."""
+        if self.slots and self.unit == "day":
+            return [len(self.slots), 52 * len(self.slots)]
+        if self.slots:
+            day_lengths = np.unique(np.unique(np.array(self.slots) // DAY, return_counts=True)[1]).tolist()
+            return sorted({len(self.slots), *(day_lengths if len(day_lengths) == 1 else [])} - {1})
+        cycles = {"step": [], "second": [DAY, 7 * DAY], "day": [7, 364], "half month": [24], "month": [12]}[self.unit]
+        return [cycle // self.size for cycle in cycles if cycle % self.size == 0 and cycle > self.size]
+
+    def steps(self, times: pd.Index) -> tuple[Integers, Mask]:
         """The step of each time, and whether it falls on one."""
         if (self.unit == "step") != (times.dtype.kind == "i"):
             kind = "whole numbers" if self.unit == "step" else "dates"
             raise InputError(f"The times should be {kind}, as they were in the fit, but the first is {times[0]}.")
         if self.unit == "second" and (self.zone is None) != (getattr(times, "tz", None) is None):
             raise InputError(f"The times should have {'a' if self.zone else 'no'} time zone, as they had in the fit.")
-        codes, distinct = times.factorize()
-        steps, rest = np.divmod(self._count(distinct) - self.phase, self.size)
-        fits = rest == 0
-        if self.weekdays != _EVERY_DAY:
-            fits = np.is_busday(_on_the_clock(distinct).to_numpy().astype("M8[D]"), self.weekdays)
-        return steps[codes], fits[codes]
+        if not self.slots:
+            steps, rest = np.divmod(self.units(times) - self.phase, self.size)
+            return steps, rest == 0
+        weeks, rest = np.divmod(self.units(times), self.week)
+        return weeks * len(self.slots) + np.searchsorted(self.slots, rest, "right") - 1, np.isin(rest, self.slots)
 
-    def times(self, steps: Array, like: pd.Index) -> pd.Index:
+    def units(self, times: pd.Index) -> Integers:
+        """How many have passed since the start of 1970."""
+        if self.unit == "step":
+            return times.to_numpy()
+        if self.zone:
+            times = times.tz_convert(self.zone if self.slots else "UTC")
+        clock = on_the_clock(times)
+        whole = clock.to_numpy().astype(_NUMPY_UNITS[self.unit]).astype(np.int64)
+        return 2 * whole + (clock.day.to_numpy() >= self.second_half) if self.unit == "half month" else whole
+
+    def starts(self, steps: Integers) -> pd.DatetimeIndex:
+        """When these steps begin."""
+        units = self.phase + self.size * steps.astype(np.int64)
+        if self.slots:
+            weeks, places = np.divmod(steps.astype(np.int64), len(self.slots))
+            units = weeks * self.week + np.array(self.slots)[places]
+        if self.unit == "half month":
+            starts = (units // 2).astype("M8[M]") + (units % 2 * 15).astype("m8[D]")
+        else:
+            starts = units.astype(_NUMPY_UNITS[self.unit])
+        times = pd.DatetimeIndex(starts.astype("M8[s]"))
+        if not self.zone:
+            return times
+        return _in_zone(times, self.zone) if self.slots else times.tz_localize("UTC").tz_convert(self.zone)
+
+    def times(self, steps: Integers, like: pd.Index) -> pd.Index:
         """The times of these steps, written as the times in `like` are."""
         if self.unit == "step":
             return pd.Index(self.phase + self.size * steps)
-        times, examples = self._starts(steps), _on_the_clock(like)
+        times = self.starts(steps)
         if isinstance(like, pd.PeriodIndex):
             return times.to_period(like.freq)
         if self.unit == "second":
             return times.tz_convert(like.tz).as_unit(like.unit) if self.zone else times.as_unit(like.unit)
+        examples = on_the_clock(like)
         if self.unit == "month":
-            day = 31 if examples.is_month_end.mean() > 0.5 else _commonest(examples.day)
-            times += pd.to_timedelta(np.minimum(day, times.days_in_month) - 1, "D")
-        times += _commonest(examples - examples.normalize())
-        return times.as_unit(like.unit).tz_localize(like.tz, np.ones(len(times), bool), "shift_forward")
+            times = _days_like(times, examples)
+        elif self.unit == "half month":
+            is_late = examples.day >= self.second_half
+            early, late = (_days_like(times, examples[half] if half.any() else times) for half in (~is_late, is_late))
+            times = early.where(times.day == 1, late)
+        times += commonest(examples - examples.normalize())
+        return _in_zone(times.as_unit(like.unit), like.tz)
 
-    @property
-    def seasons(self) -> list[int]:
-        """The lengths in steps of the cycles that such data usually has, shortest first."""
-        week = self.weekdays.count("1")
-        cycles = {"step": [], "second": [_DAY, 7 * _DAY], "day": [week, 52 * week], "month": [12]}[self.unit]
-        return [cycle // self.size for cycle in cycles if cycle % self.size == 0 and cycle > self.size]
-
-    def features(self, steps: Array, span: int) -> Array:
-        """Where each step stands in the day, week, month and year, if a history of `span` steps shows that cycle."""
-        columns = [np.empty((len(steps), 0))]
+    def cycles(self, steps: Integers, span: int) -> dict[str, Floats]:
+        """How far each step is through the day, month, year and week, if a history of `span` steps shows that cycle."""
         if self.unit == "step":
-            return columns[0]
-        clock = _on_the_clock(self._starts(steps))
-        stride = self.size * {"second": 1 / _DAY, "day": 7 / self.weekdays.count("1"), "month": _YEAR / 12}[self.unit]
-        days = (clock.to_numpy() - _EPOCH) / np.timedelta64(1, "D")
-        if self.unit == "month":
-            columns += [_indicators(clock.month - 1, 12)] * (span * stride > 1.5 * _YEAR)
-        else:
-            month = (clock.day - 1) / clock.days_in_month
-            for length, turns, most in ((1, days, 4), (_YEAR / 12, month, 2), (_YEAR, days / _YEAR, 8)):
-                columns += [waves(turns, min(most, int(length / stride / 2)))] * (span * stride > 1.5 * length)
-            columns += [_indicators(clock.day_of_week, 7)] * (stride < 7 and span * stride > 10)
+            return {}
+        clock = on_the_clock(self.starts(steps))
+        days = clock.to_numpy().astype(np.int64) / DAY
+        stride = 7 / len(self.slots) if self.slots else self.days_per_step
+        if self.unit in ("month", "half month"):
+            cycles = {"half month": (clock.day > 1) / 2} if self.unit == "half month" else {}
+            return cycles | ({"months": (clock.month - 1) / 12} if span * stride > _FEWEST_CYCLES * YEAR else {})
+        turns = {"day": days, "month": (clock.day - 1) / clock.days_in_month, "year": days / YEAR}
+        cycles = {name: turn % 1 for name, turn in turns.items() if span * stride > _FEWEST_CYCLES * _WAVES[name][0]}
+        return cycles | ({"weekdays": clock.day_of_week / 7} if stride < 7 and span * stride > 10 else {})
+
+    def features(self, steps: Integers, span: int) -> Floats:
+        """The `cycles`, as waves and indicators that a network can read."""
+        columns: list[Floats] = [np.empty((len(steps), 0))]
+        for name, turns in self.cycles(steps, span).items():
+            if name in _WAVES:
+                length, most = _WAVES[name]
+                stride = 7 / len(self.slots) if self.slots and self.unit == "day" else self.days_per_step
+                columns.append(waves(turns, min(most, int(length / stride / 2))))
+            else:
+                count = _PARTS[name]
+                columns.append(np.eye(count)[np.rint(np.asarray(turns) * count).astype(int)] - 1 / count)
         return np.hstack(columns)
 
-    def _count(self, times: pd.Index) -> Array:
-        """The units since the start of 1970."""
-        if self.unit == "step":
-            return times.to_numpy()
-        if self.unit == "second" and getattr(times, "tz", None):
-            times = times.tz_convert("UTC")
-        whole = _on_the_clock(times).to_numpy().astype({"second": "M8[s]", "day": "M8[D]", "month": "M8[M]"}[self.unit])
-        return whole.astype(np.int64) if self.weekdays == _EVERY_DAY else np.busday_count(_EPOCH, whole, self.weekdays)
 
-    def _starts(self, steps: Array) -> pd.DatetimeIndex:
-        counts = self.phase + self.size * np.asarray(steps, np.int64)
-        if self.unit == "day":
-            starts = np.busday_offset(_EPOCH, counts, "forward", self.weekdays)
-        else:
-            starts = counts.astype("M8[M]" if self.unit == "month" else "M8[s]")
-        times = pd.DatetimeIndex(starts.astype("M8[s]"))
-        return times.tz_localize("UTC").tz_convert(self.zone) if self.zone else times
+_WAVES = {"day": (1, 4), "month": (YEAR / 12, 2), "year": (YEAR, 8)}
+"""Each smooth cycle's length in days, and its most harmonics."""
+_PARTS = {"half month": 2, "months": 12, "weekdays": 7}
 
 
-def infer_calendar(times: pd.Index, owners: Array, has_every_day: bool) -> Calendar:
-    """From each row's time and series. A few stray times do not change the answer, so that they can be reported."""
-    codes, distinct = times.factorize(sort=True)
-    if len(distinct) < 2:
-        raise InputError("The history has only one time, so there is nothing to learn a forecast from.")
-    order = np.lexsort((codes, owners))
-    earlier, later = codes[order[:-1]], codes[order[1:]]
-    if (follows := (owners[order[:-1]] == owners[order[1:]]) & (earlier < later)).any():
-        earlier, later = earlier[follows], later[follows]
-    else:
-        earlier, later = np.arange(len(distinct) - 1), np.arange(1, len(distinct))
-
-    def gaps(calendar: Calendar) -> Array:
-        counts = calendar._count(distinct)
-        return counts[later] - counts[earlier]
-
-    calendar = Calendar("step")
-    if times.dtype.kind != "i":
-        clock, days = _on_the_clock(distinct), gaps(Calendar("day"))
-        is_in_weeks = (days % 7 == 0).all() and clock.day.nunique() > 1 and not clock.is_month_end.all()
-        in_month = (clock.day - 1) / (clock.days_in_month - 1)
-        is_at_one_date = _mostly(np.abs(in_month - np.median(in_month))[codes] < 0.12)
-        if not _mostly(days > 0):
-            zone = getattr(times, "tz", None)
-            calendar = Calendar("second", zone=zone and pa.timestamp("s", zone).tz)
-        elif _mostly(days >= 26) and is_at_one_date and not is_in_weeks:
-            calendar = Calendar("month")
-        else:
-            weekdays = "".join(str(int(day in clock.day_of_week)) for day in range(7))
-            rests = not has_every_day and weekdays.count("1") >= 5 and len(clock) > 14 and _commonest(days) == 1
-            calendar = Calendar("day", weekdays=weekdays if rests else _EVERY_DAY)
-    strides = gaps(calendar)
-    strides = strides[strides > 0] if strides.any() else np.ones(1, int)
-    size = int(usual if _mostly(strides % (usual := _commonest(strides)) == 0) else np.gcd.reduce(strides))
-    return replace(calendar, size=size, phase=int(_commonest((calendar._count(distinct) % size)[codes])))
-
-
-def waves(turns: Array, count: int) -> Array:
+def waves(turns: Floats, count: int) -> Floats:
+    """The first harmonics of a Fourier series."""
     angles = 2 * np.pi * np.outer(turns, np.arange(1, count + 1))
     return np.hstack([np.sin(angles), np.cos(angles)])
 
 
-def written(time: Any) -> str:
+def written(time: object) -> str:
     """A time, for a message."""
     return str(time.date() if isinstance(time, pd.Timestamp) and time == time.normalize() else time)
 
 
-def _on_the_clock(times: pd.Index) -> pd.DatetimeIndex:
+def on_the_clock(times: pd.Index) -> pd.DatetimeIndex:
     return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times.tz_localize(None)
 
 
-def _indicators(places: Array, count: int) -> Array:
-    return np.eye(count)[np.asarray(places)] - 1 / count
-
-
-def _commonest(values: Array) -> Any:
+def commonest(values: Integers | pd.Index) -> int | pd.Timedelta:
     return pd.Series(values).mode().iloc[0]
 
 
-def _mostly(holds: Array) -> bool:
-    return bool(np.mean(holds) >= 0.9)
+def _in_zone(clock: pd.DatetimeIndex, zone: object) -> pd.DatetimeIndex:
+    return clock.tz_localize(zone, ambiguous=np.ones(len(clock), bool), nonexistent="shift_forward")
+
+
+def _days_like(times: pd.DatetimeIndex, examples: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """A day in the month of each time, by the first of the usual rules that explains the most examples."""
+    weekday = "".join(str(int(day == commonest(examples.day_of_week))) for day in range(7))
+    dates = [31, commonest(examples.day), 1]
+    rules = [(date, "forward", "1111111") for date in dates]
+    rules += [(date, roll, "1111100") for date in dates for roll in ("modifiedpreceding", "modifiedfollowing")]
+    rules += [(date, "forward", weekday) for date in (1, 8, 15, 22)] + [(31, "backward", weekday)]
+
+    def apply(rule: tuple, within: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        date, roll, weekdays = rule
+        days = within.to_numpy().astype("M8[M]") + (np.minimum(date, within.days_in_month.to_numpy()) - 1).astype(
+            "m8[D]"
+        )
+        return pd.DatetimeIndex(np.busday_offset(days, 0, roll, weekdays).astype("M8[s]"))
+
+    return apply(max(rules, key=lambda rule: (apply(rule, examples) == examples.normalize()).sum()), times)

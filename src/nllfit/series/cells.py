@@ -7,111 +7,109 @@ from typing import NamedTuple
 import numpy as np
 
 from nllfit.families.base import Family
-from nllfit.families.maths import Array
+from nllfit.families.distribution import chunks
 from nllfit.learning.rows import FORGOTTEN
 from nllfit.learning.training import STRIDE
+from nllfit.series.arrays import Floats, Integers, Mask
 from nllfit.series.covariates import Covariates, Given
-from nllfit.series.memory import Memory
-from nllfit.series.panel import Panel, runs
+from nllfit.series.holdouts import Holdouts
+from nllfit.series.memory import Memory, MemoryState
+from nllfit.series.panel import Panel
 from nllfit.series.record import Standardiser
 from nllfit.series.recurrent import WARM_UP, Window
 from nllfit.series.scaling import Scaling
 from nllfit.series.settings import Settings
 
-_LENGTH = 32
-_HELD = 400, 8000
-"""The fewest and the most cells to hold out."""
+_WINDOW_STEPS = 32
+_BATCH_WINDOWS, _SMALL_BATCH_WINDOWS, _SMALL_PANEL = 32, 8, 3000
+"""A panel with fewer values than the last would be run through in a few full batches."""
+_SERIES_AT_ONCE = 4096
 
 
 class Batch(NamedTuple):
     window: Window
-    y: Array
+    y: Floats
     """Scaled."""
-    counted: Array
+    counted: Floats
     """1 where y is to be predicted, and otherwise 0."""
-    offsets: Array
-    caution: Array
-    """The weight of the penalty on drift."""
-
-
-class Latest(NamedTuple):
-    """The latest window of the series, which is at most the last quarter of any."""
-
-    cells: Array
-    judged: Array
-    """Those that have values, in a sample of the series."""
-    window: Window
-    is_judged: Array
-    """Where they lie in `window`, which begins earlier to warm the network up."""
+    offsets: Floats
+    drift_penalty: Floats
 
 
 @dataclass(frozen=True)
-class Cells:
+class TrainingCells:
     family: Family
     panel: Panel
     memory: Memory
-    covariates: Covariates
     given: Given
-    features: Array
+    features: Floats
     standardiser: Standardiser
-    level: Array
-    unit: Array
-    is_target: Array
+    level: Floats
+    unit: Floats
+    is_target: Mask
     """Whether a cell has a value, and an earlier one to predict it from."""
+    holdouts: Holdouts
+    at_origins: MemoryState
+    """With a row for each origin of the holdouts."""
 
     @staticmethod
-    def of(panel: Panel, settings: Settings) -> "Cells":
-        family, seasons = settings.family, settings.seasons(panel.calendar)
-        covariates = Covariates.learn(panel, settings)
-        given = covariates.encode(panel)
-        y = panel.y / given.lifts
-        memory = Memory.learn(y, [season for season in seasons if season < covariates.span], family.support)
-        order, count = np.argsort(-panel.lengths, kind="stable"), len(panel.y)
-        features = np.empty((count, len(memory.read(memory.blank(1), 0).features)), np.float16)
-        level, unit = np.empty(count), np.empty(count)
-        for block in np.array_split(order, -(-len(order) // 4096)):
-            state = memory.blank(len(block))
-            for cells, reading in memory.follow(state, y, panel.stops[block], panel.lengths[block]):
-                features[cells], level[cells], unit[cells] = reading.features.T, reading.level, reading.unit
-        seen, is_target = np.flatnonzero(~np.isnan(y)), np.zeros(count, bool)
+    def of(panel: Panel, settings: Settings, rng: np.random.Generator) -> "TrainingCells":
+        seen, is_target = np.flatnonzero(~np.isnan(panel.y)), np.zeros(len(panel.y), bool)
         is_target[seen[1:][np.diff(panel.owners[seen]) == 0]] = True
-        standardiser = Standardiser.learn(features, is_target)
-        return Cells(
-            family, panel, memory, covariates, given, features, standardiser, level * given.lifts, unit, is_target
+        holdouts = Holdouts.plan(panel, is_target, settings.horizon, rng)
+        given = Covariates.learn(panel, settings).encode(panel)
+        y = panel.y / given.lifts
+        seasons = [season for season in settings.seasons(panel.calendar) if season < panel.span]
+        memory = Memory.learn(y, seasons, settings.family.support)
+        features, level, unit, at_origins = _follow(memory, panel, y, holdouts)
+        standardiser, level = Standardiser.learn(features, is_target), level * given.lifts
+        return TrainingCells(
+            settings.family, panel, memory, given, features, standardiser, level, unit, is_target, holdouts, at_origins
         )
 
-    def scaling(self, cells: Array) -> Scaling:
+    def scaling(self, cells: Integers) -> Scaling:
         return Scaling(self.family, self.level[cells], self.unit[cells])
 
-    def window(self, cells: Array) -> Window:
+    def window(self, cells: Integers) -> Window:
         """Windows may run on from one series into the next, so that none is padded."""
-        owners = self.panel.owners[cells]
-        continues = cells > self.panel.stops[owners] - self.panel.lengths[owners]
+        continues = cells > self.panel.firsts[self.panel.owners[cells]]
         own = self.standardiser(self.features.take(cells, axis=0))
         return Window(own, *self.given.at(cells), continues.astype(np.float32), self.scaling(cells).gains())
 
-    def latest(self, rng: np.random.Generator, horizon: int) -> Latest:
-        panel = self.panel
-        spans, stops = panel.lengths - panel.silences, panel.stops - panel.silences
-        series = np.flatnonzero(np.bincount(panel.owners, self.is_target))
-        lengths = np.minimum(max(horizon, _HELD[0] // len(series)), -(-spans // 4))
-        series = rng.permutation(series)[: max(_HELD[1] // lengths.max(), 1)]
-        back = np.arange(lengths.max() + WARM_UP, 0, -1)[:, None]
-        cells = (stops[series] - back) % len(panel.y)
-        is_judged = (back <= lengths[series]) & self.is_target[cells]
-        return Latest(runs(stops - lengths, lengths), cells[is_judged], self.window(cells), is_judged)
+    def warmed_up(self, origins: Integers, steps: int) -> Integers:
+        """The cells of so many steps from these origins, after those that warm the network up: (steps, origins)."""
+        return (origins + np.arange(-WARM_UP, steps)[:, None]) % len(self.is_target)
 
-    def batches(self, rng: np.random.Generator, unseen: Array, caution: float) -> Iterator[Batch]:
-        """Endless batches of windows. The `unseen` cells are read as the past, but never predicted."""
-        is_target = self.is_target.copy()
-        stand_in = int(is_target.argmax())
-        is_target[unseen] = False
-        targets, size = np.flatnonzero(is_target), 32 if self.is_target.sum() > 3000 else 8
+    def batches(self, rng: np.random.Generator, member: int, drift_penalty: float) -> Iterator[Batch]:
+        """Endless batches of windows. The cells that this member holds out are read as the past, but not predicted."""
+        is_target = self.is_target & (self.holdouts.members != member)
+        targets = np.flatnonzero(is_target if is_target.any() else (is_target := self.is_target))
+        size = _BATCH_WINDOWS if self.is_target.sum() > _SMALL_PANEL else _SMALL_BATCH_WINDOWS
         while True:
-            places = np.arange(_LENGTH)[:, None] - rng.integers(_LENGTH, size=(STRIDE, 1, size))
+            places = np.arange(_WINDOW_STEPS)[:, None] - rng.integers(_WINDOW_STEPS, size=(STRIDE, 1, size))
             cells = (rng.choice(targets, (STRIDE, 1, size)) + places) % len(is_target)
             window, counted = self.window(cells), is_target[cells]
             window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > FORGOTTEN
-            scaling = self.scaling(predicted := np.where(counted, cells, stand_in))
+            predicted = np.where(counted, cells, targets[0])  # Any legal value will do where it does not count.
+            scaling = self.scaling(predicted)
             y = scaling.scaled(self.panel.y[predicted])
-            yield Batch(window, y, counted.astype(float), scaling.offsets(), np.full(STRIDE, caution))
+            yield Batch(window, y, counted.astype(float), scaling.offsets(), np.full(STRIDE, drift_penalty))
+
+
+def _follow(memory: Memory, panel: Panel, y: Floats, holdouts: Holdouts) -> tuple[Floats, Floats, Floats, MemoryState]:
+    """Each cell's features, level and unit, and the state at each origin. A series is followed to its last value."""
+    blank = memory.blank(1)
+    features = np.zeros((len(y), memory.features(blank, 0, memory.expect(blank, 0)).shape[1]), np.float16)
+    level, unit, at_origins = np.full(len(y), memory.usual_level), np.ones(len(y)), []
+    origin_places = np.full(len(y), -1)
+    origin_places[holdouts.origins] = np.arange(len(holdouts.origins))
+    spans, order = panel.lengths - panel.silences, []
+    for series in chunks(np.argsort(-spans, kind="stable"), _SERIES_AT_ONCE):
+        steps = memory.follow(memory.blank(len(series)), y, (panel.firsts + spans)[series], spans[series])
+        for step, cells, state, expectation in steps:
+            features[cells] = memory.features(state, step, expectation)
+            level[cells], unit[cells] = expectation.level, expectation.unit
+            if len(rows := np.flatnonzero(origin_places[cells] >= 0)):
+                at_origins.append(state.take(rows).rewound(step).for_steps(holdouts.window))
+                order.append(origin_places[cells[rows]])
+    return features, level, unit, MemoryState.joined(at_origins).take(np.argsort(np.concatenate(order)))

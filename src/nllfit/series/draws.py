@@ -8,14 +8,18 @@ from scipy import special
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution, Floats
-from nllfit.families.maths import Array
 from nllfit.plumbing.checking import require_whole
+from nllfit.series.arrays import Integers, Values
+
+MOST_DRAWS = 500_000_000
+"""In one forecast or one sample. As real numbers they take 4 GB."""
+_SORTED_AT_ONCE = 2**22
 
 
 class Draws(Distribution):
     """One distribution for each of `series`, in that order, with an equal chance on each of its draws."""
 
-    def __init__(self, family: Family, draws: Array, series: pd.Index) -> None:
+    def __init__(self, family: Family, draws: Values, series: pd.Index) -> None:
         """`draws` has shape (rows, draws), and `family` is that of a single step."""
         super().__init__(family, {})
         self.series, self._draws = series, np.sort(np.asarray(draws, float), axis=1)
@@ -72,10 +76,10 @@ class Draws(Distribution):
         return distance - (self._draws @ (2 * np.arange(count) + 1.0 - count))[rows] / count**2
 
     def sample(self, n: int = 1, seed: int | np.random.Generator = 0) -> Floats:
-        require_whole("The number of draws", n, 0)
+        require_whole("The number of draws", n, 0, MOST_DRAWS // len(self))
         return self.quantile(np.random.default_rng(seed).random((n, len(self))))
 
-    def _against(self, values: ArrayLike) -> tuple[Array, Array]:
+    def _against(self, values: ArrayLike) -> tuple[Integers, Floats]:
         """Rows and values, broadcast together. A pandas Series is matched to the rows by its labels."""
         if isinstance(values, pd.Series) and self.series.isin(values.index).all() and values.index.is_unique:
             values = values.reindex(self.series)
@@ -99,7 +103,7 @@ class Draws(Distribution):
             raise InputError(f"Draws of a continuous value have no {wanted}. Use their quantiles, cdf or crps.")
 
 
-def ranks(levels: ArrayLike, count: int) -> Array:
+def ranks(levels: ArrayLike, count: int) -> Integers:
     """For each level, the place among `count` sorted draws of the least one whose cdf reaches it."""
     try:
         numbers = np.asarray(levels, float)
@@ -110,10 +114,9 @@ def ranks(levels: ArrayLike, count: int) -> Array:
     return np.searchsorted(np.arange(1, count + 1) / count, numbers)
 
 
-def path_quantiles(paths: Array, levels: ArrayLike) -> Floats:
+def path_quantiles(paths: Values, levels: ArrayLike) -> Floats:
     """(series, steps, levels), from paths along the last axis."""
     places = ranks(levels, paths.shape[-1]).ravel()
-    blocks = np.array_split(paths, 1 + paths.size // 2**22)
-    return np.concatenate(
-        [np.sort(block, kind="stable" if block.itemsize < 4 else None)[..., places] for block in blocks], dtype=float
-    )
+    blocks = np.array_split(paths, 1 + paths.size // _SORTED_AT_ONCE)
+    is_small = paths.itemsize <= 2  # A stable sort of such integers is a radix sort, which is the quickest.
+    return np.concatenate([np.sort(block, stable=is_small)[..., places] for block in blocks], dtype=float)

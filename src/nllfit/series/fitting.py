@@ -1,137 +1,143 @@
-"""The steps of a forecaster's fit, from a panel to its record. JAX is used here."""
+"""The steps of a forecaster's fit, from a panel to its record: train, backtest, and learn from the backtests."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nllfit.errors import ConvergenceError, InputError
-from nllfit.families.base import Family
-from nllfit.families.maths import Array
-from nllfit.families.observed import Observed
-from nllfit.learning.calibration import Calibration
-from nllfit.learning.head import Head, learn_head
-from nllfit.learning.layers import Weights
-from nllfit.learning.loss import Targets, likelihood_loss
-from nllfit.learning.training import Schedule, Trained, train
-from nllfit.plumbing.parallel import one_blas_thread
-from nllfit.series.cells import Batch, Cells
+from nllfit.errors import InputError
+from nllfit.families.distribution import chunks
+from nllfit.plumbing import progress
+from nllfit.plumbing.parallel import map_threads, one_blas_thread
+from nllfit.series.adjustment import Adjustment, Unbounded, smoothed
+from nllfit.series.arrays import Floats
+from nllfit.series.cells import TrainingCells
+from nllfit.series.direct import DirectFit
+from nllfit.series.holdouts import MEMBERS
+from nllfit.series.lags import Lags
 from nllfit.series.openings import Openings
 from nllfit.series.panel import Panel
-from nllfit.series.reading import Layout
+from nllfit.series.paths import PATHS_AT_ONCE, Launch
+from nllfit.series.reading import PanelSchema
 from nllfit.series.record import SeriesRecord
-from nllfit.series.recurrent import accumulate, forward, initial_weights
+from nllfit.series.recurrent import forward
 from nllfit.series.settings import Settings
+from nllfit.series.shocks import SharedShocks
+from nllfit.series.training import NetworkTrainer, candidate_families, likeliest_family
 
-_FEWEST_VALUES = 8
-_MEMBERS = 4
-_LEARNING_RATE, _WEIGHT_DECAY = 0.005, 0.05
-_CAUTION = 60
-"""The weight of the penalty on drift, times the steps of history."""
-_LONG_HISTORY = 400
-"""In steps. Beyond it no few shocks can rule the fit, and drift is not penalised."""
-_CLEAR_GAIN = 0.05
-"""In nats a value."""
-
-
-@dataclass(frozen=True)
-class SeriesLoss:
-    family: Family
-
-    def __call__(self, weights: Weights, batch: Batch, head: Head) -> Array:
-        window, rows = batch.window, batch.y.size
-        outputs, gains = forward(weights, window), window.gains.reshape(rows, -1)
-        targets = Targets([(batch.counted.ravel(), (batch.y.ravel(),))], {}, batch.offsets.reshape(rows, -1))
-        # The likelihood takes the outputs before their gains, so that its slopes are of order 1 in every series.
-        head = replace(head, unit=head.unit * gains, walls=head.walls[:, None] / gains)
-        values = outputs.values.reshape(rows, -1) / gains
-        nll = likelihood_loss(self.family, ("exact",), head, values, targets, plain=True)
-
-        # A lasting bias costs little at one step, but paths feed on it and drift. In a short history of steady series
-        # it is mostly the memory of a few shocks that they all shared, so there it is penalised.
-        drift = accumulate(0.0, 0.88 * window.continues, 0.12 * outputs.bend[..., 0])
-        steadiness = 5 if self.family.support.lower < 0 else 1 / window.gains[..., 0] - 1
-        return nll + batch.caution * ((steadiness * drift) ** 2 * batch.counted).mean() / 2
+_FEWEST_VALUES, _FEWEST_IN_A_SERIES = 8, 3
+_MOST_CELLS = 3_000_000
+"""Of a larger panel, a sample of the series is fitted. The longest training would not reach more than this."""
+_BACKTEST_PATHS = 64
+_SHORTEST_FOR_DIRECT = 100
+"""In steps. A shorter history has too few origins, either to train direct models or to weigh them."""
+_MOST_ZEROS_FOR_DIRECT = 0.5
+"""With a greater share of zeros, the typical value that they forecast is mostly 0."""
 
 
-def fit_panel(panel: Panel, layout: Layout, settings: Settings) -> SeriesRecord:
-    seen = np.flatnonzero(~np.isnan(panel.y))
-    if len(seen) < _FEWEST_VALUES or np.bincount(panel.owners[seen]).max() < 3:
-        raise InputError(
-            f"A forecaster needs {_FEWEST_VALUES} values or more to learn from, with 3 of them in one series. "
-            f"There are {len(seen):,} values of {settings.target!r}, in {len(panel):,} series."
-        )
-    steps = settings.steps or round(np.interp(np.log10(len(seen)), [2, 5, 6.5], [3, 8, 20])) * 100
+def fit_panel(whole: Panel, schema: PanelSchema, settings: Settings) -> SeriesRecord:
+    rng = np.random.default_rng(settings.seed)
+    count = _count_values(whole, settings)
+    panel = whole if len(whole.y) <= _MOST_CELLS else _sample(whole, rng)
+    families = [settings.family]
+    if settings.chooses_family:
+        families = candidate_families(whole.y, settings.absent == "zero")
     with np.errstate(all="ignore"), one_blas_thread():
-        cells = Cells.of(panel, settings)
-        trainer = _Trainer(cells, settings, Schedule(steps, _LEARNING_RATE, _WEIGHT_DECAY))
-        trained = trainer.ensemble(trainer.caution())
-        shift = trainer.calibration.best(trainer.held_out(trained.members[0]))[0]
-        openings = Openings.learn(panel, cells.given.static, cells.covariates.embedding_rows, settings.family.support)
-    parts = settings, layout, cells.memory, cells.covariates, cells.standardiser, openings, trainer.head
-    return SeriesRecord(*parts, trained.members, shift, len(panel), len(seen), trained.step, trained.history)
+        cells = TrainingCells.of(panel, replace(settings, family=families[0]), rng)
+        cells = replace(cells, family=likeliest_family(cells, families, rng))
+        trainer = NetworkTrainer(cells, settings.steps, rng)
+        trained, shift = trainer.fit()
+        covariates = cells.given.covariates
+        record = SeriesRecord(
+            settings=replace(settings, family=cells.family),
+            schema=schema,
+            memory=cells.memory,
+            covariates=covariates,
+            standardiser=cells.standardiser,
+            openings=Openings.learn(panel, cells.given.static, covariates.embedding_rows, cells.family.support),
+            head=trainer.head,
+            members=trained.members,
+            shift=shift,
+            n_series=len(whole),
+            n_rows=count,
+            step=trained.step,
+            history=trained.history,
+        )
+        return _with_backtests(record, cells, rng)
 
 
-class _Trainer:
-    """Trains networks, and judges them on the latest window."""
-
-    def __init__(self, cells: Cells, settings: Settings, schedule: Schedule) -> None:
-        self.cells, self.schedule, self.rng = cells, schedule, np.random.default_rng(settings.seed)
-        self.head, bias = _head(cells, self.rng.choice(np.flatnonzero(cells.is_target), 4000))
-        self.latest = cells.latest(self.rng, settings.horizon)
-        scaling, y = cells.scaling(self.latest.judged), cells.panel.y[self.latest.judged]
-        observed = Observed(scaling.scaled(y), np.ones(len(y)))
-        self.calibration = Calibration(cells.family, self.head, observed, scaling.offsets())
-        self.bias = bias + replace(self.calibration).best(np.zeros((len(y), 1, len(bias))))[0]
-
-    def caution(self) -> float:
-        """The penalty on drift, or 0 where a trial without it does clearly better, as it does if trends are real."""
-        if (span := self.cells.covariates.span) > _LONG_HISTORY:
-            return 0.0
-        cautions, losses = [_CAUTION / span, 0.0], []
-        calibrations = [replace(self.calibration) for _ in cautions]
-
-        def validate(members: list[Weights]) -> float:
-            losses.append(list(map(self._loss, members, calibrations)))
-            return min(losses[-1])
-
-        self._train(cautions, len(cautions), validate)
-        with_it, without = np.min(losses, axis=0)
-        return cautions[int(without < with_it - _CLEAR_GAIN)]
-
-    def ensemble(self, caution: float) -> Trained:
-        """Only the first member is kept from the latest window, so the newest data both judges and informs the fit."""
-        return self._train([caution] * _MEMBERS, 1, lambda members: self._loss(members[0], self.calibration))
-
-    def held_out(self, member: Weights) -> Array:
-        outputs = forward(member, self.latest.window).values[self.latest.is_judged][:, None]
-        if np.isnan(outputs).any():
-            raise ConvergenceError("The network's weights overflowed. Check the data for absurd values.")
-        return outputs
-
-    def _loss(self, member: Weights, calibration: Calibration) -> float:
-        return calibration.best(self.held_out(member), rounds=1)[1]
-
-    def _train(self, cautions: list[float], judged: int, validate: Callable[[list[Weights]], float]) -> Trained:
-        """A member for each caution. The first few are `judged`, so they never predict the latest window."""
-        cells, members, batches = self.cells, [], []
-        shapes = self.latest.window, (cells.memory.changes, cells.given.changes.shape[1])
-        for place, (caution, rng) in enumerate(zip(cautions, self.rng.spawn(len(cautions)), strict=True)):
-            members.append(initial_weights(rng, *shapes, cells.covariates.embedding_rows, self.bias))
-            batches.append(cells.batches(rng, self.latest.cells[: None if place < judged else 0], caution))
-        return train(SeriesLoss(cells.family), members, batches, self.head, self.schedule, validate)
+def _count_values(panel: Panel, settings: Settings) -> int:
+    is_seen = ~np.isnan(panel.y)
+    count = np.count_nonzero(is_seen)
+    if count < _FEWEST_VALUES or not any(part.sum() >= _FEWEST_IN_A_SERIES for part in np.split(is_seen, panel.stops)):
+        raise InputError(
+            f"A forecaster needs {_FEWEST_VALUES} values or more to learn from, with {_FEWEST_IN_A_SERIES} of them in "
+            f"one series. There are {count:,} values of {settings.target!r}, in {len(panel):,} series."
+        )
+    return int(count)
 
 
-def _head(cells: Cells, sample: Array) -> tuple[Head, Array]:
-    """A head for which outputs of 0 put the location at the series' level, and the outputs to start from."""
-    scaling = cells.scaling(sample)
-    y = scaling.scaled(cells.panel.y[sample])
-    if not scaling.is_offset:  # Early in a series, a level or a unit can be far out.
-        y = y.clip(*np.quantile(y, [0.01, 0.99]))
-    head, at = learn_head(cells.family, Observed(y, np.ones(len(y))), scaling.offsets(), ()), scaling.is_location
-    if not scaling.is_signed:
-        head = replace(head, unit=np.where(at, 1, head.unit), walls=head.walls.clip(-12, 12))
-    if not scaling.is_offset:
-        return head, np.zeros(len(at))
-    # A mixture's components start apart, by as much as suits each series.
-    return replace(head, start=head.start * ~at), at * (head.start - head.start[at].mean()).clip(-0.5, 0.5)
+def _sample(panel: Panel, rng: np.random.Generator) -> Panel:
+    order = rng.permutation(np.flatnonzero(panel.silences < panel.lengths))
+    return panel.part(np.sort(order[: 1 + np.searchsorted(np.cumsum(panel.lengths[order]), _MOST_CELLS)]))
+
+
+def _with_backtests(record: SeriesRecord, cells: TrainingCells, rng: np.random.Generator) -> SeriesRecord:
+    """Each member forecasts from the origins in its holdout, and so do direct models that left the same cells out."""
+    holdouts, panel, support = cells.holdouts, cells.panel, cells.family.support
+    holders = holdouts.members[holdouts.origins]
+    progress.report("backtesting", 0, 2)
+    paths = _backtest_paths(record, cells, rng)
+    actual = panel.y[holdouts.cells_after(holdouts.origins)]
+    actual[~cells.at_origins.has_begun] = np.nan
+    unbounded = Unbounded.of(paths, support, rng)
+    if np.count_nonzero((unbounded.spread[..., 0] > 0) & ~np.isnan(actual)) < _FEWEST_VALUES:
+        return replace(record, shocks=SharedShocks.learn(panel, holdouts.origins, paths, actual))
+
+    progress.report("backtesting", 1, 2)
+    direct_fit = _direct_fit(record, cells, rng)
+    crossed = direct_fit.cross_fit() if direct_fit else []
+    direct = np.empty((*actual.shape, len(crossed[0].models) if crossed else 0))
+    for member, models in enumerate(crossed):
+        if (rows := holders == member).any():
+            direct[rows] = models.predict(cells.given, holdouts.origins[rows], holdouts.window)
+    series_at_origins = np.unique(panel.steps(holdouts.origins), return_counts=True)[1]
+    origins = series_at_origins.sum() / series_at_origins.max()
+    adjustment, is_used = Adjustment.learn(unbounded, direct, smoothed(actual, support, rng), origins)
+    adjusted = adjustment.apply(paths, direct[..., is_used], support, rng)
+    return replace(
+        record,
+        direct=direct_fit.refit(crossed, is_used) if direct_fit else None,
+        adjustment=adjustment,
+        shocks=SharedShocks.learn(panel, holdouts.origins, adjusted, actual),
+    )
+
+
+def _backtest_paths(record: SeriesRecord, cells: TrainingCells, rng: np.random.Generator) -> Floats:
+    """(origins, window, paths)."""
+    holdouts, jobs = cells.holdouts, []
+    warm_up = cells.window(cells.warmed_up(holdouts.origins, 0))
+    for member in range(MEMBERS):
+        weights = record.members[member]
+        state = forward(weights, warm_up).state[None, :, None]
+        launch = Launch(record, cells.given, holdouts.origins, cells.at_origins, [weights], state)
+        own = np.flatnonzero(holdouts.members[holdouts.origins] == member)
+        jobs += [(launch, rows, rng.spawn(1)[0]) for rows in chunks(own, PATHS_AT_ONCE // _BACKTEST_PATHS)]
+    paths = np.empty((len(holdouts.origins), holdouts.window, _BACKTEST_PATHS))
+
+    def draw(job: tuple[Launch, np.ndarray, np.random.Generator]) -> None:
+        launch, rows, stream = job
+        paths[rows] = launch.draw(rows, holdouts.window, _BACKTEST_PATHS, stream)
+
+    map_threads(draw, jobs)
+    return paths
+
+
+def _direct_fit(record: SeriesRecord, cells: TrainingCells, rng: np.random.Generator) -> DirectFit | None:
+    """They alone read the columns that are known only for the past, so those are reason enough to try them."""
+    panel, memory = cells.panel, cells.memory
+    zeros = np.mean(panel.y[cells.is_target] == 0)
+    if not panel.past and (panel.span < _SHORTEST_FOR_DIRECT or zeros > _MOST_ZEROS_FOR_DIRECT):
+        return None
+    lags = Lags.learn(memory.seasons, panel.span, memory.relative)
+    fit = DirectFit(lags, cells.given, cells.holdouts, record.settings, rng)
+    return fit if fit.is_possible else None

@@ -5,45 +5,115 @@ paths that are drawn after it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.families.support import Support
 from nllfit.plumbing.schema import stored
+from nllfit.series.arrays import Floats, Integers, Mask
 
-State: TypeAlias = dict[str, Array]
-"""Arrays whose last axis runs over series, or over paths."""
-
-_SPANS = np.array([1, 2.5, 6, 12, 40, 1000])[:, None]
+SPANS = np.array([1, 2.5, 6, 12, 40, 1000])[:, None]
 """Of the running averages, in steps. The first is the last value itself."""
-_VALUE, _SWING, _MISS, _JUMP, _ZERO = range(5)
+VALUE, SWING, MISS, JUMP, ZERO = range(5)
 """What is averaged: the value, its seasonal part, its distances from the level and the last value, and being 0."""
-_CYCLES = 6
+CYCLES = 6
 """The span of a seasonal pattern."""
 _MOST_MISS = 8
 """In units."""
 _CUSHION = 0.1
 """Added to a ratio before its log is taken, since a value may be 0."""
+_LEAST_SHARE = 0.1
+"""Of its long-run average, below which neither the level nor the unit falls in a quiet spell."""
+_LEAST_SEASONAL_FACTOR = 0.02
+_PRIOR_COUNT = 0.25
+"""Spread over the steps seen, so that a run of zeros leaves a count some chance."""
+_LEAST_RELATIVE_UNIT, _ROUNDING = 1e-3, 1e-12
+_TINY = 1e-300
 
 
-class Reading(NamedTuple):
-    """Of one step, for each series or path."""
+@dataclass(frozen=True)
+class SeasonState:
+    """The last axis of each array runs over series, or over paths."""
 
-    features: Array
-    """(features, rows)."""
-    level: Array
-    """What the running averages alone expect."""
-    unit: Array
+    pattern: Floats
+    """(2, season, rows): the usual change at each point of the cycle, and the weight of the evidence for it."""
+    trust: Floats
+    """(4, rows): running sums for the regression of what happened on what the pattern claimed."""
+    cycle: Floats
+    """(season, rows): the latest values. It is empty where the pattern is held fixed."""
+    sums: Floats
+    """(2, rows): their sum and their count."""
+
+
+@dataclass(frozen=True)
+class MemoryState:
+    weights: Floats
+    """(spans, rows)."""
+    means: Floats
+    """(5, spans, rows)."""
+    silence: Floats
+    """The steps since the last value."""
+    seasons: list[SeasonState]
+
+    @property
+    def has_begun(self) -> Mask:
+        return self.weights[0] > 0
+
+    @property
+    def arrays(self) -> list[Floats]:
+        seasonal = (getattr(season, part.name) for season in self.seasons for part in fields(season))
+        return [self.weights, self.means, self.silence, *seasonal]
+
+    def take(self, rows: Integers) -> "MemoryState":
+        return MemoryState.of([values.take(rows, axis=-1) for values in self.arrays])
+
+    @staticmethod
+    def joined(states: list["MemoryState"]) -> "MemoryState":
+        return MemoryState.of([np.concatenate(parts, -1) for parts in zip(*(s.arrays for s in states), strict=True)])
+
+    @staticmethod
+    def of(arrays: list[Floats]) -> "MemoryState":
+        size = len(fields(SeasonState))
+        seasons = [SeasonState(*arrays[first : first + size]) for first in range(3, len(arrays), size)]
+        return MemoryState(arrays[0], arrays[1], arrays[2], seasons)
+
+    def rewound(self, step: int) -> "MemoryState":
+        """A copy, in which this step is called step 0."""
+        copy = self.take(np.arange(len(self.silence)))
+        for season in copy.seasons:
+            season.pattern[:], season.cycle[:] = np.roll(season.pattern, -step, 1), np.roll(season.cycle, -step, 0)
+        return copy
+
+    def for_steps(self, steps: int) -> "MemoryState":
+        """Enough for so many steps from 0. A long season's pattern cannot change in time to be read, so it is cut."""
+
+        def cut(season: SeasonState) -> SeasonState:
+            length = len(season.cycle)
+            reach = _neighbourhood(length)
+            if steps + reach >= length // 2:
+                return season
+            return replace(season, pattern=season.pattern[:, np.r_[: steps + reach, -reach:0]], cycle=season.cycle[:0])
+
+        return replace(self, seasons=list(map(cut, self.seasons)))
+
+
+class Expectation(NamedTuple):
+    """What the running averages alone say of one step, for each series or path."""
+
+    level: Floats
+    unit: Floats
     """The usual size of a deviation from that."""
-    base: Array
+    base: Floats
     """The level without its seasonal swing."""
-    swings: list[Array]
+    levels: Floats
+    """The base by each of the spans."""
+    swings: list[Floats]
     """From 0, with one more season added in each."""
-    claims: list[Array]
+    claims: list[Floats]
     """What each season's pattern would add to the swing, if it were trusted fully."""
+    trusts: list[Floats]
 
 
 @stored("series.memory", "seasons relative discrete usual_level usual_spread")
@@ -58,113 +128,162 @@ class Memory:
     """These two stand in until a series has shown its own."""
 
     @staticmethod
-    def learn(y: Array, seasons: list[int], support: Support) -> "Memory":
+    def learn(y: Floats, seasons: list[int], support: Support) -> "Memory":
         relative, level = support.lower == 0, float(np.nanmean(y))
         spread = float(np.nanstd(y)) or abs(level) or 1.0
         return Memory(seasons, relative, support.discrete, level or float(relative), spread)
 
     @property
-    def changes(self) -> int:
+    def linear_width(self) -> int:
         """How many of the features, from the first, say how far the season or the latest values are from the level."""
         return 3 * len(self.seasons) + self._pace
 
     @property
     def _pace(self) -> int:
         """Which running average is the level. It should span the shortest season."""
-        return 4 if self.seasons and self.seasons[0] > 12 else 3
+        return 4 if self.seasons and self.seasons[0] > SPANS[3, 0] else 3
 
-    def blank(self, rows: int) -> State:
-        state = {"weights": np.zeros((len(_SPANS), rows)), "means": np.zeros((5, len(_SPANS), rows))}
-        for season in self.seasons:
-            state |= {f"cycle_{season}": np.full((season, rows), np.nan), f"sums_{season}": np.zeros((2, rows))}
-            state |= {f"pattern_{season}": np.zeros((2, season, rows)), f"trust_{season}": np.zeros((4, rows))}
-        return state | {"silence": np.zeros(rows)}
+    def blank(self, rows: int) -> MemoryState:
+        seasons = [
+            SeasonState(np.zeros((2, n, rows)), np.zeros((4, rows)), np.full((n, rows), np.nan), np.zeros((2, rows)))
+            for n in self.seasons
+        ]
+        return MemoryState(np.zeros((len(SPANS), rows)), np.zeros((5, len(SPANS), rows)), np.zeros(rows), seasons)
 
-    def follow(self, state: State, y: Array, stops: Array, lengths: Array) -> Iterator[tuple[Array, Reading]]:
-        """Run through series that are sorted from the longest, to step 0, and give each step's cells and reading."""
-        for step in range(-int(lengths.max(initial=0)), 0):
-            begun = int(np.searchsorted(-lengths, step, side="right"))
-            part, cells = {name: values[..., :begun] for name, values in state.items()}, stops[:begun] + step
-            yield cells, (reading := self.read(part, step))
-            self.absorb(part, step, y[cells], reading)
+    def follow(
+        self, state: MemoryState, y: Floats, stops: Integers, lengths: Integers
+    ) -> Iterator[tuple[int, Integers, MemoryState, Expectation]]:
+        """Run through series that are sorted from the longest, up to step 0.
 
-    def read(self, state: State, step: int) -> Reading:
-        means, weights, pace = state["means"], state["weights"], self._pace
-        novelty, has_begun = 1 / (1 + weights[-1]), weights[0] > 0
-        swings, claims, seasonal, notes = [np.zeros_like(novelty)], [], [], []
-        for season in self.seasons:
-            (pattern, weight), (agreed, claimed, scatter, count) = state[f"pattern_{season}"], state[f"trust_{season}"]
-            trust = (agreed / (claimed + 2 * scatter / (count + 1e-9) + 1e-300)).clip(0, 1)
-            claims.append((pattern[step % season] - swings[-1]) * (weight[step % season] > 0))
-            swings.append(swings[-1] + trust * claims[-1])
-            around = (step + np.arange(-1 - season // 100, 2 + season // 100)) % season
-            seasonal += [swings[-1], pattern[step % season], pattern[around].mean(axis=0)]
-            notes += [trust, weight[step % season] > 0]
+        Before each step is absorbed, give it, the cells of the series that have begun, their state and its expectation.
+        """
+        steps, part = np.arange(-lengths.max(initial=0), 0), state
+        for step, begun in zip(steps.tolist(), np.searchsorted(-lengths, steps, "right").tolist(), strict=True):
+            if begun != len(part.silence):
+                part = MemoryState.of([values[..., :begun] for values in state.arrays])
+            cells, expectation = stops[:begun] + step, self.expect(part, step)
+            yield step, cells, part, expectation
+            self.absorb(part, step, y[cells], expectation)
 
-        miss = np.maximum(means[_MISS, pace], 0.1 * means[_MISS, -1])
+    def expect(self, state: MemoryState, step: int) -> Expectation:
+        means, pace = state.means, self._pace
+        swings, claims, trusts = [np.zeros_like(state.silence)], [], []
+        for season in state.seasons:
+            # The trust in a pattern is the slope of what happened on what it claimed, shrunk by twice its variance.
+            agreed, claimed, scatter, count = season.trust
+            trusts.append((agreed / (claimed + 2 * scatter / (count + _TINY) + _TINY)).clip(0, 1))
+            pattern, weight = season.pattern[:, step % season.pattern.shape[1]]
+            claims.append((pattern - swings[-1]) * (weight > 0))
+            swings.append(swings[-1] + trusts[-1] * claims[-1])
+
+        miss = np.maximum(means[MISS, pace], _LEAST_SHARE * means[MISS, -1])
         if self.relative:
-            levels = means[_VALUE] / np.maximum(1 + means[_SWING], 0.02)
-            base = np.maximum(levels[pace], 0.1 * levels[-1]) + self.discrete * 0.25 / (1 + weights[pace])
-            base = np.where(has_begun & (base > 0), base, self.usual_level)
-            level, unit = base * np.maximum(1 + swings[-1], 0.02), miss + novelty**1.5 + 1e-3
+            levels = means[VALUE] / np.maximum(1 + means[SWING], _LEAST_SEASONAL_FACTOR)
+            base = np.maximum(levels[pace], _LEAST_SHARE * levels[-1])
+            base += self.discrete * _PRIOR_COUNT / (1 + state.weights[pace])
+            base = np.where(state.has_begun & (base > 0), base, self.usual_level)
+            level = base * np.maximum(1 + swings[-1], _LEAST_SEASONAL_FACTOR)
+            unit = miss + (1 + state.weights[-1]) ** -1.5 + _LEAST_RELATIVE_UNIT
+        else:
+            levels = means[VALUE] - means[SWING]
+            base = np.where(state.has_begun, levels[pace], self.usual_level)
+            level = base + swings[-1]
+            unit = np.where(miss > _ROUNDING * np.abs(base), miss, self.usual_spread)
+        return Expectation(level, unit, base, levels, swings, claims, trusts)
+
+    def features(self, state: MemoryState, step: int, expectation: Expectation) -> Floats:
+        """(rows, features)."""
+        level, unit, base, levels, swings, _, trusts = expectation
+        seasonal, reliability = [], []
+        for length, season, swing, trust in zip(self.seasons, state.seasons, swings[1:], trusts, strict=True):
+            (pattern, weight), reach = season.pattern, _neighbourhood(length)
+            around = np.arange(step - reach, step + reach + 1) % len(pattern)
+            seasonal += [swing, pattern[around[reach]], pattern[around].sum(axis=0) / len(around)]
+            reliability += [trust, weight[around[reach]] > 0]
+        changes = self._evened(np.vstack([*seasonal, self.change(levels, base) * state.has_begun])) / unit
+        distances = np.vstack([state.means[MISS, [1, 2, -1]], state.means[JUMP, [3, -1]]]) / unit
+        if self.relative:
             sizes = [np.log(level / self.usual_level), np.log(unit)]
         else:
-            levels = means[_VALUE] - means[_SWING]
-            base = np.where(has_begun, levels[pace], self.usual_level)
-            level, unit = base + swings[-1], np.where(miss > 1e-12 * np.abs(base), miss, self.usual_spread)
             sizes = [np.arcsinh((level - self.usual_level) / self.usual_spread), np.log(unit / self.usual_spread)]
-        changes = self._evened(np.vstack([*seasonal, self._change(levels, base) * has_begun])) / unit
-        distances = np.vstack([means[_MISS, [1, 2, -1]], means[_JUMP, [3, -1]]]) / unit
-        features = [_squashed(changes), np.log(distances + 0.1), means[_ZERO, 1:4], *sizes]
-        features += [np.maximum(novelty, 0.1), np.log1p(state["silence"]), *notes]
-        return Reading(np.vstack(features, dtype=np.float32), level, unit, base, swings, claims)
+        novelty = np.maximum(1 / (1 + state.weights[-1]), 0.1)  # After ten values a series is no longer new.
+        features = [_squashed(changes), np.log(distances + _CUSHION), state.means[ZERO, 1:4], *sizes]
+        return np.vstack([*features, novelty, np.log1p(state.silence), *reliability], dtype=np.float32).T
 
-    def absorb(self, state: State, step: int, y: Array, reading: Reading) -> None:
+    def absorb(self, state: MemoryState, step: int, y: Floats, expectation: Expectation) -> None:
         """A missing value changes no average."""
-        is_seen, weights = ~np.isnan(y), state["weights"]
-        is_telling, filled = is_seen & (weights[0] > 0), np.where(is_seen, y, reading.level)
-        change = self._change(filled, reading.base)
-        for season, swing, claim in zip(self.seasons, reading.swings, reading.claims, strict=False):
-            # The trust in a pattern is the slope of what happened on what it claimed.
-            rest, trust = change - swing, state[f"trust_{season}"]
-            evidence = np.array([claim * rest, claim**2, (rest - claim) ** 2, np.ones_like(rest)])
-            trust += (is_telling & (claim != 0)) * (evidence - trust / (_CYCLES * season))
-            self._absorb_pattern(state, season, step, y)
+        is_seen, news = ~np.isnan(y), self.news(state, y, expectation)
+        evidences = self.evidence(state, y, expectation)
+        for length, season, (evidence, is_telling) in zip(self.seasons, state.seasons, evidences, strict=True):
+            season.trust[:] += is_telling * (evidence - season.trust / (CYCLES * length))
+            if len(season.cycle):
+                self._absorb_pattern(season, step, y)
+        state.weights[:] += is_seen * (1 - state.weights / SPANS)
+        surprise = news[:, None] - state.means
+        surprise *= is_seen / np.maximum(state.weights, 1)
+        state.means[:] += surprise
+        state.silence[:] = (state.silence + 1) * ~is_seen
+
+    def news(self, state: MemoryState, y: Floats, expectation: Expectation) -> Floats:
+        """What a value adds to each of the running averages, (5, rows)."""
+        is_seen = ~np.isnan(y)
+        is_telling, filled = is_seen & state.has_begun, np.where(is_seen, y, expectation.level)
         # An outlier is absorbed as if it were merely surprising. If it lasts, the unit soon grows to let it in.
-        miss = self._evened(self._change(filled, reading.level)) * is_telling
-        excess = miss - (miss := miss.clip(-_MOST_MISS * reading.unit, _MOST_MISS * reading.unit))
+        whole_miss = self._evened(self.change(filled, expectation.level)) * is_telling
+        miss = np.copysign(np.minimum(np.abs(whole_miss), _MOST_MISS * expectation.unit), whole_miss)
+        excess = whole_miss - miss
         filled = filled * np.exp(-np.maximum(excess, 0)) if self.relative else filled - excess
-        now, last = self._evened(self._change(np.array([filled, state["means"][_VALUE, 0]]), reading.base))
-        weights += is_seen * (1 - weights / _SPANS)
-        news = np.array([filled, reading.swings[-1], np.abs(miss), np.abs(now - last) * is_telling, filled == 0])
-        state["means"] += (news[:, None] - state["means"]) * (is_seen / np.maximum(weights, 1))
-        state["silence"][:] = (state["silence"] + 1) * ~is_seen
+        now, last = self._evened(self.change(np.array([filled, state.means[VALUE, 0]]), expectation.base))
+        return np.array([filled, expectation.swings[-1], np.abs(miss), np.abs(now - last) * is_telling, filled == 0])
 
-    def open(self, state: State, y: Array) -> None:
-        """Give a first value to the rows where y is not NaN."""
-        rows = ~np.isnan(y)
-        state["weights"][:, rows], state["silence"][rows] = 1, 0
-        state["means"][_VALUE][:, rows], state["means"][_ZERO][:, rows] = y[rows], y[rows] == 0
+    def evidence(self, state: MemoryState, y: Floats, expectation: Expectation) -> Iterator[tuple[Floats, Mask]]:
+        """What a value adds to each season's trust, and whether it counts."""
+        is_seen = ~np.isnan(y)
+        change = self.change(np.where(is_seen, y, expectation.level), expectation.base)
+        for swing, claim in zip(expectation.swings[:-1], expectation.claims, strict=True):
+            rest = change - swing
+            evidence = np.array([claim * rest, claim**2, (rest - claim) ** 2, np.ones_like(rest)])
+            yield evidence, is_seen & state.has_begun & (claim != 0)
 
-    def _absorb_pattern(self, state: State, season: int, step: int, y: Array) -> None:
-        """The value half a cycle back is compared with the cycle around it, so that no trend passes for a pattern."""
-        cycle, sums = state[f"cycle_{season}"], state[f"sums_{season}"]
-        for sign, values in ((-1, cycle[step % season]), (1, y)):
-            sums += sign * np.array([np.where(is_seen := ~np.isnan(values), values, 0), is_seen])
-        cycle[step % season], middle = y, (step - season // 2) % season
-        pattern, weight = state[f"pattern_{season}"][:, middle]
-        is_seen = np.isfinite(surprise := self._change(cycle[middle], sums[0] / sums[1]) - pattern)
-        weight += is_seen * (1 - weight / _CYCLES)
-        pattern += np.where(is_seen, surprise / weight, 0)
-
-    def _change(self, values: Array, level: Array) -> Array:
+    def change(self, values: Floats, level: Floats) -> Floats:
         return values / level - 1 if self.relative else values - level
 
-    def _evened(self, change: Array) -> Array:
+    def _absorb_pattern(self, season: SeasonState, step: int, y: Floats) -> None:
+        """The value half a cycle back is compared with the cycle around it, so that no trend passes for a pattern."""
+        cycle, (total, count) = season.cycle, season.sums
+        for sign, values in ((-1, cycle[step % len(cycle)]), (1, y)):
+            is_seen = ~np.isnan(values)
+            total += sign * np.where(is_seen, values, 0)
+            count += sign * is_seen
+        cycle[step % len(cycle)] = y
+        middle = (step - len(cycle) // 2) % len(cycle)
+        update_pattern(season.pattern[:, middle], self.change(cycle[middle], total / count))
+
+    def _evened(self, change: Floats) -> Floats:
         """A relative change as a log, so that a fall counts as much as a rise."""
         return (1 + _CUSHION) * np.log1p(change / (1 + _CUSHION)) if self.relative else change
 
 
-def _squashed(z: Array) -> Array:
+def update_pattern(pattern_and_weight: Floats, change: Floats) -> None:
+    pattern, weight = pattern_and_weight
+    is_seen = np.isfinite(change)
+    weight += is_seen * (1 - weight / CYCLES)
+    pattern += np.where(is_seen, (change - pattern) / weight, 0)
+
+
+def open_series(state: MemoryState, y: Floats) -> None:
+    """Give a first value to the rows where y is not NaN."""
+    rows = ~np.isnan(y)
+    state.weights[:, rows], state.silence[rows] = 1, 0
+    state.means[VALUE][:, rows], state.means[ZERO][:, rows] = y[rows], y[rows] == 0
+
+
+def _neighbourhood(season: int) -> int:
+    """The steps either side over which a pattern is smoothed: one, and a hundredth of a long season."""
+    return 1 + season // 100
+
+
+def _squashed(z: Floats) -> Floats:
     """Nearly unchanged within 3 of 0, and logarithmic beyond."""
-    return 4 * np.arcsinh(z.clip(-1e9, 1e9).astype(np.float32) / 4)
+    size = np.minimum(np.abs(z), 1e9).astype(np.float32) / 4
+    return np.copysign(4 * np.log(size + np.sqrt(size**2 + 1)), z, dtype=np.float32)  # Quicker than NumPy's arcsinh.

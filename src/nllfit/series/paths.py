@@ -1,121 +1,114 @@
-"""Drawing sample paths: each step's draw is fed back as the next step's past. It runs in NumPy alone."""
+"""The network's sample paths: each step's draw is fed back as the next step's past. It runs in NumPy alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from nllfit.families.distribution import chunks
-from nllfit.families.maths import Array
 from nllfit.families.numerics import natural
-from nllfit.plumbing import progress
-from nllfit.plumbing.parallel import map_threads
+from nllfit.learning.layers import Weights
+from nllfit.series import replay
+from nllfit.series.arrays import Floats, Integers
 from nllfit.series.covariates import Given
-from nllfit.series.memory import Reading, State
-from nllfit.series.panel import Panel
+from nllfit.series.memory import Memory, MemoryState, open_series
 from nllfit.series.record import SeriesRecord
-from nllfit.series.recurrent import STATE_WIDTH, WARM_UP, Window, forward
+from nllfit.series.recurrent import STATE_WIDTH, WARM_UP, Projected, advance, project, stacked
 from nllfit.series.scaling import Scaling
 
-_SERIES, _ROWS = 1024, 4096
-"""How many series are followed through their history at once, and how many paths are drawn at once."""
+PATHS_AT_ONCE = 8192
+"""Enough to make NumPy's calls worth their overhead, and few enough to stay in a cache."""
 _REACH = 1e4
 """A draw is held within this many times a series' scale. Fed back, a wilder one would end in overflow."""
-
-
-def draw_paths(record: SeriesRecord, panel: Panel, horizon: int, count: int, seed: int) -> Array:
-    """(series, horizon, count) draws of a panel's last steps, whose own values are never read."""
-    past = panel.before(panel.end - horizon)
-    # A series whose last values are missing is drawn from where it fell silent, so that its doubt has time to grow.
-    leads = np.where(past.silences < past.lengths, np.minimum(past.silences, 2 * record.settings.horizon), 0)
-    discrete, rng = record.settings.family.support.discrete, np.random.default_rng(seed)
-    paths, done = np.zeros((len(panel), horizon, count), np.uint8 if discrete else float), 0
-    for lead, series in _groups(leads, past.lengths):
-        with np.errstate(all="ignore"):
-            start = _Start.of(record, panel.part(series), horizon + lead)
-        parts = list(chunks(np.arange(len(series)), max(_ROWS * len(record.members) // count, 1)))
-        jobs = [
-            (start, part, count, horizon, stream) for part, stream in zip(parts, rng.spawn(len(parts)), strict=True)
-        ]
-        for part, draws in zip(parts, map_threads(lambda job: _Start.draw(*job), jobs), strict=True):
-            paths = paths.astype(np.promote_types(paths.dtype, draws.dtype), copy=False)
-            paths[series[part]] = draws
-        progress.report("drawing paths", done := done + len(series), len(panel))
-    return paths
-
-
-def _groups(leads: Array, lengths: Array) -> Iterator[tuple[int, Array]]:
-    order = np.argsort(-lengths, kind="stable")
-    for lead in np.unique(leads).tolist():
-        yield from ((lead, series) for series in chunks(order[leads[order] == lead], _SERIES))
+_ONE = np.ones(1, np.float32)
+_INSIDE = 1e-12
+"""How near, in proportion, a draw may come to an end that its support does not include."""
 
 
 @dataclass(frozen=True)
-class _Start:
-    """Some series, followed up to the first step that is to be drawn."""
+class Launch:
+    """Some origins, with all that has been seen up to each: the first cells that are to be drawn."""
 
     record: SeriesRecord
     given: Given
-    steps: int
-    memory: State
-    states: Array
-    """The network's, (members, series, width)."""
+    origins: Integers
+    memory: MemoryState
+    members: list[Weights]
+    states: Floats
+    """The network's, (members, origins, 1, width)."""
 
     @staticmethod
-    def of(record: SeriesRecord, panel: Panel, steps: int) -> "_Start":
-        given, memory = record.covariates.encode(panel), record.memory.blank(len(panel))
-        states = np.zeros((len(record.members), len(panel), STATE_WIDTH), np.float32)
-        stops, lengths = panel.stops - steps, panel.lengths - steps
-        for cells, reading in record.memory.follow(memory, panel.y / given.lifts, stops, lengths):
-            if cells[0] >= stops[0] - WARM_UP:
-                window = _window(record, given, cells, reading)
-                for weights, state in zip(record.members, states[:, : len(cells), None], strict=True):
-                    state[:] = forward(weights, window, state).state
-        return _Start(record, given, steps, memory, states)
+    def of(record: SeriesRecord, given: Given, steps: int) -> "Launch":
+        """For the last steps of a panel whose series are sorted from the longest."""
+        panel, memory = given.panel, record.memory
+        y, origins, lengths = panel.y / given.lifts, panel.stops - steps, panel.lengths - steps
+        state = _state_after(memory, y, origins - WARM_UP, lengths - WARM_UP).rewound(WARM_UP)
+        states = np.zeros((len(record.members), len(panel), 1, STATE_WIDTH), np.float32)
+        weights = stacked(record.members)
+        projected = _project(record.members, given, np.maximum(origins + np.arange(-WARM_UP, 0)[:, None], 0))
+        for step, cells, begun, expectation in memory.follow(state, y, origins, np.minimum(lengths, WARM_UP)):
+            own = record.standardiser(memory.features(begun, step, expectation))[None, None, :, None]
+            now, so_far = Projected(*(part[step, :, : len(cells)] for part in projected)), states[:, : len(cells)]
+            so_far[:] = advance(weights, own, now, _ONE, _ONE, so_far).state
+        return Launch(record, given, origins, state.for_steps(steps), record.members, states)
 
-    def draw(self, series: Array, count: int, horizon: int, rng: np.random.Generator) -> Array:
-        """The members share the paths, so that these include their disagreement."""
-        shares = np.array_split(np.arange(count), len(self.record.members))
-        paths = np.empty((len(series), horizon, count))
-        for member, share in enumerate(shares[:count]):
-            for step, draws in enumerate(self._steps(member, series, len(share), rng), horizon - self.steps):
-                if step >= 0:
-                    paths[:, step, share] = draws.reshape(len(series), -1)
-        is_counts = self.record.settings.family.support.discrete
-        return paths.astype(np.min_scalar_type(int(paths.max()))) if is_counts else paths
+    def draw(self, rows: Integers, steps: int, count: int, rng: np.random.Generator) -> Floats:
+        """(rows, steps, count). The members share the paths, so that these include their disagreement."""
+        paths = np.empty((len(rows), steps, count))
+        for first in range(0, count, PATHS_AT_ONCE):
+            batch = paths[..., first : first + PATHS_AT_ONCE]
+            share = -(-batch.shape[-1] // len(self.members))
+            for step, draws in enumerate(self._steps(rows, steps, share, rng)):
+                by_row = draws.reshape(len(self.members), len(rows), share).transpose(1, 2, 0)
+                batch[:, step] = by_row.reshape(len(rows), -1)[:, : batch.shape[-1]]
+        return paths
 
-    def _steps(self, member: int, series: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        record, family = self.record, self.record.settings.family
-        memory = {name: np.repeat(values[..., series], count, axis=-1) for name, values in self.memory.items()}
-        state, firsts = self.states[member, series, None], self.given.panel.stops[series] - self.steps
-        if (is_new := memory["weights"][0] == 0).any():
-            openings = record.openings.draw(rng, self.given.static.take(series), count, family.support).ravel()
-            record.memory.open(memory, np.where(is_new, openings, np.nan))
-        for step in range(self.steps):
-            reading = record.memory.read(memory, step)
-            lifts = np.repeat(self.given.lifts[firsts + step], count)
-            scaling = Scaling(family, reading.level * lifts, reading.unit)
+    def _steps(self, rows: Integers, steps: int, share: int, rng: np.random.Generator) -> Iterator[Floats]:
+        """Each step's draws, laid out by member, then by row, then by path."""
+        record, family, origins = self.record, self.record.settings.family, self.origins[rows]
+        owners = np.tile(np.repeat(rows, share), len(self.members))
+        memory, states, weights = self.memory.take(owners), self.states[:, rows], stacked(self.members)
+        projected = _project(self.members, self.given, origins + np.arange(steps)[:, None])
+        shape = 1, len(self.members), len(rows), share, -1
+        if not memory.has_begun.all():
+            static = self.given.static.take(self.given.panel.owners[self.origins[owners]])
+            open_series(memory, np.where(memory.has_begun, np.nan, record.openings.draw(rng, static, family.support)))
+        for step in range(steps):
+            expectation, lifts = record.memory.expect(memory, step), self.given.lifts[self.origins[owners] + step]
+            scaling = Scaling(family, expectation.level * lifts, expectation.unit)
             if step == 0:
                 low, high = _bounds(scaling, record.memory.usual_level)
-            window = _window(record, self.given, firsts + step, reading)
-            outputs, _, state = forward(record.members[member], window, state)
-            outputs = outputs.reshape(len(reading.level), -1) + record.shift
-            params = natural(family.linked(record.head.raw(outputs, scaling.offsets())))
-            yield (draws := scaling.restored(family.sample(rng, **params)).clip(low, high))
-            record.memory.absorb(memory, step, draws / lifts, reading)
+            own = record.standardiser(record.memory.features(memory, step, expectation)).reshape(shape)
+            now = Projected(projected.hidden[step], projected.linear[step])
+            outputs, _, states = advance(weights, own, now, _ONE, scaling.gains().reshape(shape), states)
+            raw = record.head.raw(outputs.reshape(len(owners), -1) + record.shift, scaling.offsets())
+            params = natural(family.linked(raw))
+            draws = np.minimum(np.maximum(scaling.restored(family.sample(rng, **params)), low), high)
+            yield draws
+            record.memory.absorb(memory, step, draws / lifts, expectation)
 
 
-def _window(record: SeriesRecord, given: Given, cells: Array, reading: Reading) -> Window:
-    """One step, (1, series, paths)."""
-    own = record.standardiser(reading.features.T).reshape(1, len(cells), -1, len(reading.features))
-    gains = Scaling(record.settings.family, reading.level, reading.unit).gains().reshape(*own.shape[:-1], -1)
-    return Window(own, *given.at(cells[None, :, None]), np.ones((1, 1, 1), np.float32), gains)
+def _state_after(memory: Memory, y: Floats, stops: Integers, lengths: Integers) -> MemoryState:
+    """Of series that are sorted from the longest, after the `lengths` cells before their `stops`."""
+    lengths = np.maximum(lengths, 0)
+    if lengths[-1] and replay.is_quicker(len(stops), lengths[0]):
+        return MemoryState.joined([replay.replay(memory, y[s - n : s]) for s, n in zip(stops, lengths, strict=True)])
+    state = memory.blank(len(stops))
+    for _ in memory.follow(state, y, stops, lengths):
+        pass
+    return state
 
 
-def _bounds(scaling: Scaling, usual_level: float) -> tuple[Array, Array]:
+def _project(members: list[Weights], given: Given, cells: Integers) -> Projected:
+    """From cells (steps, series) to (steps, members, series, 1, width), which all the paths of a series share."""
+    numbers, codes = given.at(cells)
+    parts = zip(*(project(weights, numbers, codes) for weights in members), strict=True)
+    return Projected(*(np.stack(part, axis=1)[..., None, :] for part in parts))
+
+
+def _bounds(scaling: Scaling, usual_level: float) -> tuple[Floats | float, Floats]:
     if scaling.is_signed:
         return scaling.level - _REACH * scaling.unit, scaling.level + _REACH * scaling.unit
     support, high = scaling.family.support, _REACH * np.maximum(scaling.level, usual_level)
     if support.discrete:
         return 0, np.ceil(high)
-    return 0 if support.closed else 1e-12 * scaling.level, np.minimum(high, support.upper * (1 - 1e-12))
+    return 0 if support.closed else _INSIDE * scaling.level, np.minimum(high, support.upper * (1 - _INSIDE))

@@ -1,230 +1,239 @@
-"""From a long table, with a row for each series and time, to a panel."""
+"""From rows in any order to a panel. A table may have many millions, so few arrays here are as long as it is."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from nllfit.errors import InputError, listed
-from nllfit.families.maths import Array
 from nllfit.formula.expressions import quote
-from nllfit.formula.frame import Variable, read_frame
+from nllfit.formula.frame import Variable
 from nllfit.plumbing.schema import stored
-from nllfit.series.calendar import Calendar, infer_calendar, written
+from nllfit.series.arrays import Column, Integers, Mask
+from nllfit.series.calendar import Calendar, written
+from nllfit.series.frequency import infer_calendar
 from nllfit.series.panel import Panel, runs
+from nllfit.series.rows import SeriesRows
 from nllfit.series.settings import Settings, column_of
-from nllfit.series.times import read_times
-from nllfit.tables.columns import Labels, sort_levels
-from nllfit.tables.source import open_table
-from nllfit.tables.table import Table
+from nllfit.tables.columns import Labels, Level, sort_levels
 
-_MOST_FILLED = 10**8
+_MOST_CELLS, _LONGEST = 10**8, 10**5
+"""A panel with more cells than this, or a series with more steps, needs a row for one in `_MOST_SPARSE`."""
+_MOST_SPARSE = 20
+_BLOCK = 2**20
 
 
-@stored("series.layout", "calendar static known")
+@stored("series.layout", "calendar static known past")
 @dataclass(frozen=True)
-class Layout:
+class PanelSchema:
     """What a fit found out about its table, by which later tables are read."""
 
     calendar: Calendar
     static: list[Variable]
     known: list[Variable]
+    past: list[Variable] = field(default_factory=list)
 
 
-@dataclass
-class _Rows:
-    table: Table
-    names: Labels
-    times: pd.Index
+@dataclass(frozen=True)
+class _Placed:
+    """Some rows, with the step of each of their distinct times, and whether the rows at that time are used."""
 
-    @staticmethod
-    def open(data: Any, settings: Settings, wanted: list[str]) -> "_Rows":
-        table = open_table(data, wanted)
-        if not table.n_rows:
-            raise InputError(f"{table.origin.name if table.origin else 'The table'} has no rows.")
-        if settings.series is None:
-            names = Labels(np.zeros(table.n_rows, np.intp), [settings.target])
-        elif (names := table.labels(settings.series)).codes.min() < 0:
-            place = table.place(int(names.codes.argmin()))
-            raise InputError(f"{settings.series!r} is empty in {place}. Every row needs the name of its series.")
-        return _Rows(table, names, read_times(table, settings.time, getattr(data, "day_first", None)))
+    rows: SeriesRows
+    steps: Integers
+    is_used: Mask
 
-    def steps(self, calendar: Calendar) -> Array:
-        steps, fits = calendar.steps(self.times)
-        if not fits.all():
-            row = int(fits.argmin())
-            near = calendar.times(steps[row] + np.arange(2), self.times[[row]])
-            raise InputError(
-                f"{self.describe(row)}, but the series are {calendar}, at times such as "
-                f"{' and '.join(map(written, near))}. Correct that time."
-            )
-        return steps
+    def blocks(self) -> Iterator[tuple[Integers, Integers, Integers]]:
+        """Of the rows that are used: their numbers, the codes of their series' names, and their steps."""
+        for first in range(0, len(self.rows), _BLOCK):
+            used = first + np.flatnonzero(self.is_used[self.rows.times.codes[first : first + _BLOCK]])
+            yield used, self.rows.names.codes[used], self.steps[self.rows.times.codes[used]]
 
-    def describe(self, row: int) -> str:
-        name = self.names.levels[self.names.codes[row]]
-        return f"Series {name!r} has {written(self.times[row])} in {self.table.place(row)}"
-
-    def read(self, variable: Variable) -> Any:
-        """A column that the table lacks is missing throughout."""
-        if str(variable) not in self.table.names:
-            blank = np.full(self.table.n_rows, -1)
-            return Labels(blank, []) if variable.kind == "labels" else blank * np.nan
-        values = read_frame(self.table, [variable])[variable]
-        if not isinstance(values, Labels) and values.ndim != 1:
-            raise InputError(f"{str(variable)!r} is a matrix. Give its columns one by one.")
-        return values
+    def first_steps(self) -> dict[Level, int]:
+        never = np.iinfo(np.int64).max
+        firsts = np.full(len(self.rows.names.levels), never)
+        for _, names, steps in self.blocks():
+            np.minimum.at(firsts, names, steps)
+        found: dict[Level, int] = {}
+        for code in np.argsort(firsts)[: np.count_nonzero(firsts < never)]:
+            found.setdefault(self.rows.names.levels[code], int(firsts[code]))
+        return found
 
 
-def read_history(history: Any, settings: Settings) -> tuple[Panel, Layout]:
-    rows = _Rows.open(history, settings, settings.columns)
+def read_history(history: object, settings: Settings) -> tuple[Panel, PanelSchema]:
+    rows = SeriesRows.open(history, settings, settings.columns)
 
     def variable(entry: str) -> Variable:
         name = column_of(entry)
         return Variable(quote(name), "labels" if rows.table.is_factor(name) or name != entry else "numbers", True)
 
-    calendar = infer_calendar(rows.times, rows.names.codes, has_every_day=settings.absent == "zero")
-    layout = Layout(calendar, list(map(variable, settings.static)), list(map(variable, settings.known)))
-    return _lay_out([rows], settings, layout, 0), layout
+    calendar = infer_calendar(rows.times, rows.names.codes, is_always_open=settings.absent == "zero")
+    if settings.holidays and calendar.unit == "step":
+        raise InputError(f"Holidays need dates, but {settings.time!r} holds whole numbers.")
+    past = [Variable(quote(name), optional=True) for name in settings.past]
+    schema = PanelSchema(calendar, list(map(variable, settings.static)), list(map(variable, settings.known)), past)
+    return _lay_out(rows, None, settings, schema, 0), schema
 
 
-def read_with_future(history: Any, future: Any, settings: Settings, layout: Layout) -> Panel:
+def read_with_future(history: object, future: object, settings: Settings, schema: PanelSchema) -> Panel:
     """The history, followed by a horizon of steps whose values are missing."""
-    parts = [_Rows.open(history, settings, settings.columns)]
+    rows, coming = SeriesRows.open(history, settings, settings.columns, schema.calendar), None
     if future is not None:
-        parts.append(_Rows.open(future, settings, [name for name in settings.columns if name != settings.target]))
-        for variable in layout.known:
-            parts[1].table.column(str(variable))
-    return _lay_out(parts, settings, layout, settings.horizon)
+        coming = SeriesRows.open(future, settings, settings.future_columns, schema.calendar)
+        for variable in schema.known:
+            coming.table.column(str(variable))
+    return _lay_out(rows, coming, settings, schema, settings.horizon)
 
 
-def _lay_out(parts: list[_Rows], settings: Settings, layout: Layout, horizon: int) -> Panel:
-    """`parts` holds the history, and perhaps rows for the future. Of those, only the next `horizon` steps are read."""
-    past, count = parts[0], parts[0].table.n_rows
+def _lay_out(
+    history: SeriesRows, future: SeriesRows | None, settings: Settings, schema: PanelSchema, horizon: int
+) -> Panel:
+    """Of the future's rows, only those of the next `horizon` steps are read."""
     for name in settings.columns:
-        past.table.column(name)
-    names, steps = _joined([part.names for part in parts]), np.concatenate([p.steps(layout.calendar) for p in parts])
-    origin = int(steps[:count].max()) + 1
-    is_past = np.arange(len(steps)) < count
-    used = np.flatnonzero(is_past | ((steps >= origin) & (steps < origin + horizon)))
-    present = np.flatnonzero(np.bincount(names.codes[used]))
-    levels = sort_levels([names.levels[code] for code in present])
-    owners, steps = names.positions(levels)[names.codes[used]], steps[used]
+        history.table.column(name)
+    steps = history.steps(schema.calendar)
+    history.refuse_strays(steps)
+    origin = int(steps.max()) + 1
+    parts = [_Placed(history, steps, np.ones(len(steps), bool))]
+    if future is not None:
+        steps = future.steps(schema.calendar)
+        parts.append(_Placed(future, steps, (steps >= origin) & (steps < origin + horizon)))
+    panel, names = _empty_panel(parts, schema.calendar, origin, horizon)
+    rows = _rows_of_cells(panel, names, parts)
 
-    firsts = np.full(len(levels), origin)
-    np.minimum.at(firsts, owners, steps)
-    lengths, like = origin + horizon - firsts, past.times.unique().sort_values()
-    panel = Panel(pd.Index(levels), layout.calendar, like, origin + horizon, lengths, np.empty(0), {}, {})
-    if lengths.sum() > max(_MOST_FILLED, 20 * len(used)):
-        raise InputError(
-            f"The series are {layout.calendar}, and run from {written(like[0])} to {written(like[-1])}, which is "
-            f"{lengths.sum():,} steps in all for {count:,} rows. Check those times, or add the rows up by day or week."
-        )
-    cells = panel.stops[owners] - (panel.end - steps)
-    rows = np.full(lengths.sum(), -1)  # Each cell's row.
-    rows[cells] = used
-    if (is_lost := rows[cells] != used).any():
-        raise _repeated(parts, int(used[is_lost.argmax()]), int(rows[cells[is_lost.argmax()]]))
-
-    y = np.append(_target(past, settings), np.nan)[np.where(rows < count, rows, -1)]
+    coming = runs(panel.stops - horizon, np.full(len(panel), horizon))
     is_absent = rows < 0
-    is_absent[runs(panel.stops - horizon, np.full(len(levels), horizon))] = False
-    if settings.absent == "zero":
-        y[is_absent] = 0
-    elif settings.absent is None:
-        _refuse_absent(panel, is_absent, np.where(rows < count, rows, -1))
+    is_absent[coming] = False
+    y = history.target(settings).take(rows, mode="clip")
+    y[is_absent], y[coming] = 0 if settings.absent == "zero" else np.nan, np.nan
+    if settings.absent is None:
+        _refuse_absent(panel, is_absent, (rows >= 0) & (rows < len(history)))
 
-    columns = {variable: _joined([part.read(variable) for part in parts]) for variable in layout.static + layout.known}
-    static = {variable: _constant(panel, variable, _pick(columns[variable], rows)) for variable in layout.static}
-    known = {variable: _pick(columns[variable], rows) for variable in layout.known}
-    for variable, values in known.items():
-        _require_future(panel, variable, values, horizon)
-    return replace(panel, y=y, static=static, known={v: _carried_on(panel, values) for v, values in known.items()})
+    def by_cell(variable: Variable) -> Column:
+        return _pick(_joined([part.rows.read(variable) for part in parts]), rows)
+
+    static = {variable: _constant(panel, variable, by_cell(variable)) for variable in schema.static}
+    known = {}
+    for variable in schema.known:
+        values = by_cell(variable)
+        _require_future(panel, variable, coming[_is_missing(values[coming])], horizon)
+        known[variable] = _carried_on(panel, values)
+    history_rows = np.where(rows < len(history), rows, -1) if schema.past else rows
+    past = {v: np.asarray(_carried_on(panel, _pick(history.read(v), history_rows))) for v in schema.past}
+    return replace(panel, y=y, static=static, known=known, past=past)
 
 
-def _target(rows: _Rows, settings: Settings) -> Array:
-    y, family = rows.read(Variable(quote(settings.target), optional=True)), settings.family
-    if (outside := ~(family.support.contains(y) | np.isnan(y))).any():
-        row = int(outside.argmax())
-        other = "student_t" if y[row] < 0 else "tweedie"
+def _empty_panel(parts: list[_Placed], calendar: Calendar, origin: int, horizon: int) -> tuple[Panel, list[Level]]:
+    """A panel with room for the rows, and the names of its series."""
+    # The number 2 and the text "2" are one series, which is named as the history names it.
+    firsts = {str(name): (name, step) for part in reversed(parts) for name, step in part.first_steps().items()}
+    names = sort_levels([name for name, _ in firsts.values()])
+    lengths = origin + horizon - np.minimum([firsts[str(name)][1] for name in names], origin)
+    history, times = parts[0].rows, parts[0].rows.times.distinct
+    is_too_long = lengths.max() - horizon > max(_LONGEST, _MOST_SPARSE * len(times))
+    if is_too_long or lengths.sum(dtype=float) > max(_MOST_CELLS, _MOST_SPARSE * len(history)):
         raise InputError(
-            f"{rows.describe(row)}, where {settings.target!r} is {y[row]:.10g}, but a {family} value must be "
-            f"{family.support.description}. Correct it, leave it empty, or choose another family, such as {other}."
+            f"The series are {calendar}, and run from {written(times[0])} to {written(times[-1])}"
+            f"{f' and {horizon:,} steps beyond' * (horizon > 0)}, which is {lengths.sum(dtype=float):,.0f} steps "
+            f"in all for {len(history):,} rows. Check those times, or add the rows up by day or week."
         )
-    return y
+    return Panel(pd.Index(names), calendar, times, origin + horizon, lengths, np.empty(0)), names
 
 
-def _repeated(parts: list[_Rows], row: int, other: int) -> InputError:
-    count = parts[0].table.n_rows
-    part, first = (parts[0], 0) if row < count else (parts[1], count)
-    is_naive = part.times.dtype.kind == "M" and part.times.tz is None and part.times[row - first].hour in (1, 2)
+def _rows_of_cells(panel: Panel, names: list[Level], parts: list[_Placed]) -> Integers:
+    """Each cell's row, counted on from the history through the future, or -1."""
+    rows, offset = np.full(panel.stops[-1], -1, np.int32), 0
+    for part in parts:
+        stops = panel.stops[part.rows.names.positions(names)]
+        for used, codes, steps in part.blocks():
+            cells = stops[codes] - (panel.end - steps)
+            earlier = rows[cells]
+            rows[cells] = offset + used
+            rivals = np.where(earlier >= 0, earlier, rows[cells]) - offset
+            if (is_repeated := rivals != used).any():
+                raise _repeated(part.rows, *sorted(int(row[is_repeated.argmax()]) for row in (used, rivals)))
+        offset += len(part.rows)
+    return rows
+
+
+def _repeated(rows: SeriesRows, row: int, other: int) -> InputError:
+    time = rows.times.at(row)
+    may_be_clock_change = isinstance(time, pd.Timestamp) and time.tz is None and time.hour in (1, 2)
     return InputError(
-        f"{part.describe(row - first)}, and a duplicate for the same step in {part.table.place(other - first)}. "
-        f"Add those rows up, or remove one.{' If the clocks went back, give the times their zone.' * is_naive}"
+        f"{rows.describe(row)}, and a duplicate for the same step in {rows.place(other)}. Add those rows up, or "
+        f"remove one.{' If the clocks went back, give the times their zone.' * may_be_clock_change}"
     )
 
 
-def _refuse_absent(panel: Panel, is_absent: Array, rows: Array) -> None:
+def _refuse_absent(panel: Panel, is_absent: Mask, has_row: Mask) -> None:
     """A series may end early, but it may not skip a step."""
-    if len(resumed := np.flatnonzero(is_absent[:-1] & (rows[1:] >= 0) & (np.diff(panel.owners) == 0))):
-        cell, others = int(is_absent[: resumed[0] + 1][::-1].argmin()), len(resumed) - 1
-        cell = int(resumed[0]) + 1 - cell
+    resumed = np.setdiff1d(1 + np.flatnonzero(is_absent[:-1] & has_row[1:]), panel.firsts)
+    if len(resumed):
+        cell, others = int(resumed[0] - is_absent[: resumed[0]][::-1].argmin()), len(resumed) - 1
         raise InputError(
-            f"There is no row for {panel.place(panel.owners[cell], panel.steps(cell))}, though the series are "
-            f"{panel.calendar}{f', and there are {others:,} more such gaps' * (others > 0)}. Say what an absent date "
+            f"There is no row for {panel.place(cell)}, though the series are {panel.calendar}"
+            f"{f', and there are {others:,} more such gaps' * (others > 0)}. Say what an absent date "
             'means: absent="zero" if nothing happened then, or absent="missing" if the value is unknown '
             "(on the command line, --absent zero or --absent missing)."
         )
 
 
-def _require_future(panel: Panel, variable: Variable, values: Any, horizon: int) -> None:
-    cells = runs(panel.stops - horizon, np.full(len(panel), horizon))
-    if len(lacking := cells[_is_missing(values[cells])]):
+def _require_future(panel: Panel, variable: Variable, lacking: Integers, horizon: int) -> None:
+    if len(lacking):
         others = len(np.unique(panel.owners[lacking])) - 1
         raise InputError(
-            f"{str(variable)!r} is needed for {panel.place(panel.owners[lacking[0]], panel.steps(lacking[0]))}"
+            f"{str(variable)!r} is needed for {panel.place(lacking[0])}"
             f"{f', and for {others:,} other series' * (others > 0)}. Give it in `future` (on the command line, "
             f"--future) for each of the {horizon} steps after the history, or leave the series out of the history."
         )
 
 
-def _constant(panel: Panel, variable: Variable, values: Any) -> Any:
+def _constant(panel: Panel, variable: Variable, values: Column) -> Column:
     """Each series' one value, which need not be filled in on every row."""
-    stated, chosen = np.flatnonzero(~_is_missing(values)), np.full(len(panel), -1)
-    chosen[panel.owners[stated]] = stated
     plain = values.codes if isinstance(values, Labels) else values
-    if len(differing := stated[plain[stated] != plain[chosen[panel.owners[stated]]]]):
-        owner = panel.owners[differing[0]]
-        pair = plain[[differing[0], chosen[owner]]].tolist()
+    highest = np.fmax.reduceat(plain, panel.firsts)
+    differs = (plain != np.repeat(highest, panel.lengths)) & ~_is_missing(values)
+    if differs.any():
+        series = panel.owners[differs.argmax()]
+        cells = np.arange(panel.firsts[series], panel.stops[series])
+        stated = cells[~_is_missing(values[cells])]
+        changed = stated[np.argmax(plain[stated] != plain[stated[0]])]
+        pair = plain[[stated[0], changed]].tolist()
         shown = listed(repr(values.levels[item] if isinstance(values, Labels) else item) for item in pair)
         raise InputError(
-            f"The static column {str(variable)!r} changes ({shown}) after "
-            f"{panel.place(owner, panel.steps(differing[0]))}. Correct it, or list the column under `known`."
+            f"The static column {str(variable)!r} changes ({shown}) for {panel.place(changed)}. "
+            "Correct it, or list the column under `known`."
         )
-    return _pick(values, chosen)
+    return replace(values, codes=highest) if isinstance(values, Labels) else highest
 
 
-def _carried_on(panel: Panel, values: Any) -> Any:
+def _carried_on(panel: Panel, values: Column) -> Column:
     """With each gap filled by the value before. A price that is missing just when nothing sold would give that away."""
     is_source = ~_is_missing(values)
-    is_source[panel.stops - panel.lengths] = True
+    is_source[panel.firsts] = True
+    if is_source.all():
+        return values
     return values[np.maximum.accumulate(np.where(is_source, np.arange(len(is_source)), 0))]
 
 
-def _is_missing(values: Any) -> Array:
+def _is_missing(values: Column) -> Mask:
     return values.codes < 0 if isinstance(values, Labels) else np.isnan(values)
 
 
-def _pick(values: Any, places: Array) -> Any:
+def _pick(values: Column, places: Integers) -> Column:
     """The values at these places, and a missing one at -1."""
     if isinstance(values, Labels):
-        return replace(values, codes=np.append(values.codes, -1)[places])
+        return replace(
+            values,
+            codes=np.append(values.codes.astype(np.min_scalar_type(-1 - len(values.levels))), np.int8(-1))[places],
+        )
     return np.append(values, np.nan)[places]
 
 
-def _joined(parts: list[Any]) -> Any:
+def _joined(parts: list[Column]) -> Column:
     """One column from several tables."""
-    if not isinstance(parts[0], Labels):
-        return np.concatenate(parts)
-    levels = list({str(level): level for part in reversed(parts) for level in part.levels}.values())
-    return Labels(np.concatenate([np.append(part.positions(levels), -1)[part.codes] for part in parts]), levels)
+    factors = [part for part in parts if isinstance(part, Labels)]
+    if len(parts) == 1 or not factors:
+        return parts[0] if len(parts) == 1 else np.concatenate([np.asarray(part) for part in parts])
+    levels = list({str(level): level for part in reversed(factors) for level in part.levels}.values())
+    return Labels(np.concatenate([np.append(part.positions(levels), -1)[part.codes] for part in factors]), levels)

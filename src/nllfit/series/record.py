@@ -4,15 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.learning.head import Head
 from nllfit.learning.layers import Weights
 from nllfit.plumbing.schema import stored
+from nllfit.series.adjustment import Adjustment
+from nllfit.series.arrays import Floats, Mask
 from nllfit.series.covariates import Covariates
+from nllfit.series.direct import DirectModels
 from nllfit.series.memory import Memory
 from nllfit.series.openings import Openings
-from nllfit.series.reading import Layout
+from nllfit.series.reading import PanelSchema
 from nllfit.series.settings import Settings
+from nllfit.series.shocks import SharedShocks
+
+_SAMPLE_ROWS = 100_000
+_LEAST_SPREAD = 0.25
+"""Features are of order 1, so one that varies less than this is not magnified further."""
 
 
 @stored("series.standardiser", "low high centre gain")
@@ -20,37 +27,45 @@ from nllfit.series.settings import Settings
 class Standardiser:
     """Holds each feature within the range that training met, so that a strange path cannot run away."""
 
-    low: Array
-    high: Array
-    centre: Array
-    gain: Array
+    low: Floats
+    high: Floats
+    centre: Floats
+    gain: Floats
 
     @staticmethod
-    def learn(features: Array, is_target: Array) -> "Standardiser":
-        sample = features[np.flatnonzero(is_target)[:: 1 + is_target.sum() // 100_000]].astype(np.float32)
-        return Standardiser(sample.min(0), sample.max(0), sample.mean(0), 1 / np.maximum(sample.std(0), 0.25))
+    def learn(features: Floats, is_target: Mask) -> "Standardiser":
+        sample = features[np.flatnonzero(is_target)[:: 1 + is_target.sum() // _SAMPLE_ROWS]].astype(np.float32)
+        return Standardiser(sample.min(0), sample.max(0), sample.mean(0), 1 / np.maximum(sample.std(0), _LEAST_SPREAD))
 
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Floats) -> Floats:
         return (features.astype(np.float32).clip(self.low, self.high) - self.centre) * self.gain
 
 
 @stored(
-    "series", "settings layout memory covariates standardiser openings head members shift n_series n_rows step history"
+    "series",
+    "settings memory covariates standardiser openings head members shift n_series n_rows step history",
+    "direct adjustment shocks",
+    schema="layout",
 )
 @dataclass(frozen=True)
 class SeriesRecord:
     settings: Settings
-    layout: Layout
+    schema: PanelSchema
     memory: Memory
     covariates: Covariates
     standardiser: Standardiser
     openings: Openings
     head: Head
     members: list[Weights]
-    shift: Array
+    shift: Floats
     """What calibration adds to the outputs."""
     n_series: int
     n_rows: int
     step: int
     """Where early stopping kept the weights."""
     history: list[float]
+    direct: DirectModels | None = None
+    """There are none if the history was short, or if the backtests gave them no weight."""
+    adjustment: Adjustment | None = None
+    shocks: SharedShocks | None = None
+    """These two come from backtests, which need a few values to judge."""

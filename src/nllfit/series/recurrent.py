@@ -15,6 +15,8 @@ from nllfit.learning.layers import ACTIVATIONS, EMBEDDING_WIDTH, Weights
 WIDTH, STATE_WIDTH = 48, 16
 WARM_UP = 16
 """The steps that the state is run over before its outputs are used. What lies further back is in the features."""
+_SHORTCUT_RATE, _GIVEN_RATE = 0.3, 0.2
+"""These scale two linear paths, so that they learn more slowly than the path from the series' own changes."""
 _silu, _tanh = ACTIVATIONS["silu"], ACTIVATIONS["tanh"]
 
 
@@ -31,6 +33,13 @@ class Window(NamedTuple):
     """From the size that a network's outputs have, to the size that suits the series."""
 
 
+class Projected(NamedTuple):
+    """What the given inputs add to the first layer and to the outputs. It does not depend on the path."""
+
+    hidden: Array
+    linear: Array
+
+
 class Outputs(NamedTuple):
     values: Array
     bend: Array
@@ -43,7 +52,8 @@ def initial_weights(
     rng: np.random.Generator, example: Window, linear: tuple[int, int], embedding_rows: int, bias: Array
 ) -> Weights:
     """Weights for which the outputs are `bias`. So many own and given features, from the first, have a linear path."""
-    own, given = example.own.shape[-1], example.given.shape[-1] + EMBEDDING_WIDTH * example.codes.shape[-1]
+    own = example.own.shape[-1]
+    given = example.given.shape[-1] + EMBEDDING_WIDTH * example.codes.shape[-1]
     weights = {
         "linear_levels": 0.01 * rng.standard_normal((embedding_rows, EMBEDDING_WIDTH)),
         "hidden_own": rng.standard_normal((own, WIDTH)) / np.sqrt(own + given),
@@ -63,19 +73,35 @@ def initial_weights(
     return {name: values.astype(np.float32) for name, values in weights.items()}
 
 
-def forward(weights: Weights, window: Window, state: Array = 0.0) -> Outputs:
-    own, embeddings = window.own, weights["linear_levels"][window.codes]
-    given = concatenate(window.given, embeddings.reshape(*window.given.shape[:-1], -1))
-    units = _silu(own @ weights["hidden_own"] + given @ weights["hidden_given"])
+def forward(weights: Weights, window: Window) -> Outputs:
+    given = project(weights, window.given, window.codes)
+    return advance(weights, window.own, given, window.continues, window.gains, 0.0)
+
+
+def project(weights: Weights, given: Array, codes: Array) -> Projected:
+    embeddings = weights["linear_levels"][codes].reshape(*given.shape[:-1], -1)
+    return Projected(concatenate(given, embeddings) @ weights["hidden_given"], _linear(given, weights["linear_given"]))
+
+
+def advance(weights: Weights, own: Array, given: Projected, continues: Array, gains: Array, state: Array) -> Outputs:
+    """The weights may be `stacked`."""
+    units = _silu(own @ weights["hidden_own"] + given.hidden)
     gate = 0.5 + 0.5 * _tanh(units @ weights["hidden_gate"] + weights["bias_gate"])
-    states = accumulate(state, (1 - gate) * window.continues[..., None], gate * (units @ weights["hidden_news"]))
+    states = accumulate(state, (1 - gate) * continues[..., None], gate * (units @ weights["hidden_news"]))
     top = _silu(units @ weights["hidden_units"] + states @ weights["hidden_state"] + weights["bias_top"])
-    bend = top @ weights["output"] + 0.3 * (own @ weights["linear_shortcut"]) + weights["linear_bias"]
-    of_own, of_given = (
-        x[..., : len(w)] @ w for x, w in ((own, weights["linear_own"]), (given, weights["linear_given"]))
-    )
+    bend = top @ weights["output"] + _SHORTCUT_RATE * (own @ weights["linear_shortcut"]) + weights["linear_bias"]
     # A promotion or a weekday moves a steady series as far as an erratic one, so it takes no gain.
-    return Outputs((bend + of_own) * window.gains + 0.2 * of_given, bend, states[-1])
+    values = (bend + _linear(own, weights["linear_own"])) * gains + _GIVEN_RATE * given.linear
+    return Outputs(values, bend, states[-1])
+
+
+def stacked(members: list[Weights]) -> Weights:
+    """The weights of several members, for inputs of shape (steps, members, series, paths, features)."""
+    return {name: np.stack([np.atleast_2d(weights[name]) for weights in members])[:, None] for name in members[0]}
+
+
+def _linear(inputs: Array, slopes: Array) -> Array:
+    return inputs[..., : slopes.shape[-2]] @ slopes
 
 
 def accumulate(state: Array, kept: Array, added: Array) -> Array:
