@@ -46,6 +46,12 @@ AWKWARD = [
     ("bct", {"mu": 3, "sigma": 0.2, "nu": -4, "tau": 6}),
     ("bct", {"mu": 3, "sigma": 0.3, "nu": -0.8, "tau": 3}),
     ("bct", {"mu": 3, "sigma": 0.3, "nu": 0.3, "tau": 1e10}),
+    *(("bccg", {"mu": 3, "sigma": sigma, "nu": nu}) for sigma, nu in ((0.1, 0), (0.1, -0.3), (0.6, 1.5), (0.2, -4))),
+    *(("bcpe", {"mu": 3, "sigma": 0.3, "nu": 0.7, "tau": tau}) for tau in (1.1, 6)),
+    *(("log_logistic", {"scale": 2, "shape": shape}) for shape in (0.9, 3, 500)),
+    *(("gompertz", {"rate": rate, "growth": growth}) for rate, growth in ((2e-5, 0.1), (3, 1e-11))),
+    *(("generalized_gamma", {"mu": 1, "sigma": 0.4, "shape": shape}) for shape in (-3, -0.5, 0, 0.019, 0.021, 4)),
+    ("zero_one_inflated_beta", {"mu": 0.3, "phi": 4, "pi": 0.8, "one": 0.9}),
     ("sinh_arcsinh", {"mu": 0, "sigma": 1, "nu": -1.5, "tau": 0.4}),
     ("sinh_arcsinh", {"mu": 0, "sigma": 1e5, "nu": 0.7, "tau": 1e5}),
     ("tweedie", {"mu": 100, "phi": 400, "power": 1.5}),
@@ -79,6 +85,8 @@ def typical(spelling):
         y = support.from_real(t)[0]
     if support.closed:
         y[:40] = support.lower
+    if support.upper in support.point_masses:
+        y[40:60] = support.upper
     given = dict.fromkeys(family.given, np.full(len(y), TRIALS))
     return family, family.start(y, np.ones(len(y)), **given) | dict.fromkeys(family.given, TRIALS)
 
@@ -102,6 +110,8 @@ def cells(predicted, also=()):
     with np.errstate(all="ignore"):
         if support.closed:
             edges = np.append(edges, edges[-1] * np.geomspace(1e-200, 1, 400))
+        if 1 in support.point_masses:
+            edges = np.append(edges, 1 - np.geomspace(1e-14, 0.5, 100))
         stretched = np.unique(support.to_real(np.append(edges, np.clip(also, edges.min(), edges.max()))))
         stretched = stretched[np.isfinite(stretched)]
         # Where there is next to no mass, as between the components of a mixture, quantiles are far apart.
@@ -114,7 +124,11 @@ def cells(predicted, also=()):
     if not support.closed:
         return edges, points, masses
     at_zero = predicted.pdf(0) * (nodes == nodes[0])
-    return np.append(0, edges), np.vstack([0 * nodes, points]), np.vstack([at_zero, masses])
+    edges, points, masses = np.append(0, edges), np.vstack([0 * nodes, points]), np.vstack([at_zero, masses])
+    if 1 not in support.point_masses:
+        return edges, points, masses
+    inside, at_one = edges < 1, predicted.pdf(1) * (nodes == nodes[0])
+    return np.append(edges[inside], 1), np.vstack([points[inside], 0 * nodes + 1]), np.vstack([masses[inside], at_one])
 
 
 def simulate(spelling, rows, seed=0):

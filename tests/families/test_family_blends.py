@@ -80,6 +80,20 @@ def test_a_quantile_just_above_a_point_mass():
     assert_allclose(predicted.cdf(predicted.quantile(predicted.cdf(0) + excess)) - predicted.cdf(0), excess, rtol=0.05)
 
 
+@pytest.mark.parametrize("log_phi", [0, 3])
+def test_point_masses_at_both_ends(log_phi):
+    raw = np.array([[[1.0, log_phi, -1.0, 0.5], [-0.5, log_phi, 0.3, 1.0]]])
+    predicted, x = (
+        Ensemble(get_family("zero_one_inflated_beta"), raw, {}),
+        np.linspace(0.5, 99_999.5, 100_000) / 100_000,
+    )
+    mu, phi, pi, one = predicted.params.values()
+    cdf = (pi * (1 - one) + (1 - pi) * stats.beta(mu * phi, (1 - mu) * phi).cdf(x)).mean(axis=0)
+    assert_allclose(predicted.quantile([0.01, cdf[40_000], 0.99]), [0, x[40_000], 1])
+    assert_allclose(predicted.crps([0, 0.4, 1]), [((cdf - (x > y)) ** 2).mean() for y in (0, 0.4, 1)], rtol=1e-4)
+    assert predicted.mode() == 1 and stats.norm.cdf(predicted.zscore(1)) == pytest.approx(1 - (pi * one).mean() / 2)
+
+
 def test_a_tail_too_heavy_for_a_score_is_not_lost_to_rounding():
     heavy = nf.distribution("bct", mu=1, sigma=np.linspace(0.5, 2, 50), nu=-0.2, tau=3)
     assert_array_equal(heavy.crps(1), np.inf)

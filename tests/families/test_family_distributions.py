@@ -38,6 +38,10 @@ def test_a_quantile_is_the_least_y_that_reaches_its_level(family, params):
         mass = predicted.cdf(0)
         at_mass = mass >= LEVELS
         assert (y[at_mass] == 0).all() and predicted.quantile(mass) == 0 < predicted.quantile(mass + 1e-3 * (1 - mass))
+    if support.upper in support.point_masses:
+        at_top = 1 - predicted.pdf(support.upper) < LEVELS
+        assert (y[at_top] == support.upper).all()
+        at_mass |= at_top
     assert_allclose(predicted.cdf(y)[~at_mass], LEVELS[~at_mass], rtol=1e-6)
     assert_allclose(predicted.sf(y)[~at_mass], 1 - LEVELS[~at_mass], rtol=1e-6)
 
@@ -52,10 +56,15 @@ def test_moments_match_quadrature_or_diverge(family, params):
         (predicted.variance()[0], masses * (points - mean) ** 2, 0),
     ]:
         # What the last few cells add shows whether the integral has settled.
-        unsettled = not family.support.discrete and np.abs(terms[-40:]).sum() > 1e-6 * np.abs(terms).sum()
+        unsettled = (
+            not (family.support.discrete or len(family.support.point_masses) == 2)
+            and np.abs(terms[-40:]).sum() > 1e-6 * np.abs(terms).sum()
+        )
         if unsettled:
             assert not ours < terms.sum()
-        elif np.isfinite(ours) or family.name != "bct":  # Its moments can diverge where no float has any mass.
+        elif np.isfinite(ours) or not family.name.startswith(
+            "bc"
+        ):  # Its moments can diverge where no float has any mass.
             assert ours == pytest.approx(terms.sum(), rel=1e-5, abs=slack)
 
 
@@ -63,10 +72,12 @@ def test_no_value_is_likelier_than_the_mode(family, params):
     predicted = nf.distribution(family, **params)
     mode, support = predicted.mode()[0], family.support
     if support.closed and not support.discrete and predicted.cdf(0) > 1e-11:
-        assert mode == 0
+        assert mode == max(support.point_masses, key=predicted.pdf)
         return
     points = cells(predicted)[1].ravel()
-    points = points[predicted.cdf(points) > 0.003] if family.name == "bct" else points  # It can have a spike at 0.
+    points = (
+        points[predicted.cdf(points) > 0.003] if family.name.startswith("bc") else points
+    )  # It can have a spike at 0.
     heights = predicted.logpdf(points)
     if mode in predicted.quantile([0, 1]) and not support.discrete:
         assert heights.max() <= heights[0 if mode <= points[0] else -1] + 1e-9
@@ -83,7 +94,7 @@ def test_crps_matches_quadrature(family, params):
     if family.support.discrete:
         levels = masses.cumsum()[:, None] - masses / 2
     else:
-        levels = np.where(points == 0, masses.max(axis=1, keepdims=True) / 2, predicted.cdf(points))
+        levels = predicted.cdf(points) - family.support.has_mass_at(points) * predicted.pdf(points) / 2
     # Twice the quantile score, averaged over levels. Above y, 1 - level is taken from the upper tail.
     above = 1 - levels if family.support.closed else predicted.sf(points)
     expected = [2 * (masses * np.where(points > y, above, levels) * np.abs(points - y)).sum() for y in values]

@@ -67,9 +67,46 @@ def weibull(y, scale, shape):
     return shape / y * hazard * mp.exp(-hazard), -mp.expm1(-hazard), mp.exp(-hazard)
 
 
+def log_logistic(y, scale, shape):
+    odds = (y / scale) ** shape
+    return shape / y * odds / (1 + odds) ** 2, odds / (1 + odds), 1 / (1 + odds)
+
+
+def gompertz(y, rate, growth):
+    hazard = rate / growth * mp.expm1(growth * y)
+    return rate * mp.exp(growth * y - hazard), -mp.expm1(-hazard), mp.exp(-hazard)
+
+
+def generalized_gamma(y, mu, sigma, shape):
+    if not shape:
+        return lognormal(y, mu, sigma)
+    powered = (y / mp.exp(mu)) ** (shape / sigma)
+    density, *tails = gamma(powered, 1, abs(shape))
+    return density * powered * abs(shape) / (sigma * y), *(tails if shape > 0 else tails[::-1])
+
+
+def power_exponential(y, mu, sigma, tau):
+    c = mp.sqrt(2 ** (-2 / tau) * mp.gamma(1 / tau) / mp.gamma(3 / tau)) * sigma
+    outer = mp.gammainc(1 / tau, abs((y - mu) / c) ** tau / 2, regularized=True) / 2
+    density = tau * mp.exp(-(abs((y - mu) / c) ** tau) / 2) / (c * 2 ** (1 + 1 / tau) * mp.gamma(1 / tau))
+    return (density, outer, 1 - outer) if y < mu else (density, 1 - outer, outer)
+
+
+def bccg(y, mu, sigma, nu):
+    return box_cox(normal, y, mu, sigma, nu)
+
+
+def bcpe(y, mu, sigma, nu, tau):
+    return box_cox(power_exponential, y, mu, sigma, nu, tau)
+
+
 def bct(y, mu, sigma, nu, tau):
-    density, cdf, sf = student_t(((y / mu) ** nu - 1) / nu if nu else mp.log(y / mu), 0, sigma, tau)
-    cut = student_t(1 / abs(nu), 0, sigma, tau)[2] if nu else 0
+    return box_cox(student_t, y, mu, sigma, nu, tau)
+
+
+def box_cox(symmetric, y, mu, sigma, nu, *tail):
+    density, cdf, sf = symmetric(((y / mu) ** nu - 1) / nu if nu else mp.log(y / mu), 0, sigma, *tail)
+    cut = symmetric(1 / abs(nu), 0, sigma, *tail)[2] if nu else 0
     return [part / (1 - cut) for part in (density * (y / mu) ** nu / y, cdf - cut * (nu > 0), sf - cut * (nu < 0))]
 
 
@@ -87,6 +124,12 @@ def beta(y, mu, phi):
     a, b = mu * phi, (1 - mu) * phi
     tails = mp.betainc(a, b, 0, y, regularized=True), mp.betainc(b, a, 0, 1 - y, regularized=True)
     return y ** (a - 1) * (1 - y) ** (b - 1) / mp.beta(a, b), *tails
+
+
+def zero_one_inflated_beta(y, mu, phi, pi, one):
+    if y in (0, 1):
+        return (pi * one, 1, 0) if y else (pi * (1 - one), pi * (1 - one), 1 - pi * (1 - one))
+    return (1 - pi) * np.array(beta(y, mu, phi)) + pi * np.array([0, 1 - one, one])
 
 
 def poisson(y, mu, tails=True):
@@ -167,6 +210,15 @@ FAR = [
     ("inverse_gaussian", (1, 1e-3), [0.5, 1, 2]),
     ("inverse_gaussian", (1e8, 1), [1e-3, 1e6, 1e12]),
     ("weibull", (2, 3), [1e-200, 1e-5, 1e4]),
+    ("log_logistic", (2, 3), [1e-200, 1e200]),
+    ("gompertz", (1e-5, 0.1), [1e-200, 80, 300]),
+    ("gompertz", (2, 1e-12), [1e-20, 5000]),
+    *(("generalized_gamma", (0, 1, shape), [1e-30, 0.1, 1, 3, 1e15]) for shape in (-2, -0.019, 0, 0.01, 0.021, 3)),
+    ("bccg", (3, 0.2, 1.5), [1e-30, 1e-4, 0.05, 300]),
+    ("bccg", (3, 0.1, -0.5), [1e-5, 3e3, 1e30]),
+    ("bcpe", (3, 0.2, 1.5, 1.2), [1e-30, 1e-4, 3, 3 + 1e-7, 1e4]),
+    ("bcpe", (3, 0.2, 0, 5), [1e-3, 3, 1e3]),
+    ("zero_one_inflated_beta", (0.3, 10, 1e-30, 0.4), [0, 1e-300, 0.5, 1 - 1e-15, 1]),
     ("bct", (3, 0.2, 1.5, 5), [1e-30, 1e-4, 3e-3, 0.05, 1e30]),
     ("bct", (3, 0.2, -1.5, 5), [1e-30, 3e3, 1e30]),
     ("bct", (3, 0.2, 0, 5), [1e-200, 1e200]),

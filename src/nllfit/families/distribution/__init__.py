@@ -14,6 +14,7 @@ from nllfit.errors import InputError, unknown
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.maths import LOG_2, Array, Linked, plain
+from nllfit.families.maths.special import from_one_tail
 from nllfit.families.numerics import areas, natural
 from nllfit.families.numerics.quantiles import quantile_at
 from nllfit.families.wrappers.mean_of import log_jacobian, to_sum
@@ -289,12 +290,11 @@ def _crps(family: Family, y: Array, params: Params) -> Array:
 
 def _zscore(family: Family, y: Array, params: Params) -> Array:
     logcdf, logsf = numerics.log_tails(family, y, params)
-    if family.support.closed:
-        just_below = (
-            np.ceil(y) - 1
-            if family.support.discrete
-            else np.where(family.support.has_mass_at(y), np.nextafter(y, -np.inf), y)
-        )
+    if (support := family.support).closed:
+        just_below = np.ceil(y) - 1 if support.discrete else np.where(y == support.lower, y - 1, y)
         before = numerics.log_tails(family, just_below, params)
+        if support.upper in support.point_masses:
+            below_top = from_one_tail(numerics.logpdf(family, y, params), np.zeros(len(y), bool))
+            before = tuple(np.where(y == support.upper, below_top, before))
         logcdf, logsf = np.logaddexp(logcdf, before[0]) - LOG_2, np.logaddexp(logsf, before[1]) - LOG_2
     return numerics.normal_score(logcdf, logsf)

@@ -43,7 +43,7 @@ def _power_series(x: Array, coefficients: Sequence[float]) -> Array:
     return total
 
 
-def _across_zero(x: Array, formula: Callable[[Array], Array], coefficients: Sequence[float]) -> Array:
+def across_zero(x: Array, formula: Callable[[Array], Array], coefficients: Sequence[float]) -> Array:
     """A formula that is 0 / 0 at 0, with its Taylor series in its place near there."""
     near = m.absolute(x) < 0.02
     return m.where(near, _power_series(m.where(near, x, 0.0), coefficients), formula(m.where(near, 0.5, x)))
@@ -51,18 +51,23 @@ def _across_zero(x: Array, formula: Callable[[Array], Array], coefficients: Sequ
 
 def expm1_ratio(x: Array) -> Array:
     """(eˣ - 1) / x."""
-    return _across_zero(x, lambda x: m.expm1(x) / x, [1 / math.factorial(k + 1) for k in range(9)])
+    return across_zero(x, lambda x: m.expm1(x) / x, [1 / math.factorial(k + 1) for k in range(9)])
+
+
+def exp_bend(x: Array) -> Array:
+    """(eˣ - 1 - x) / x²."""
+    return across_zero(x, lambda x: (m.expm1(x) - x) / x**2, [1 / math.factorial(k + 2) for k in range(9)])
 
 
 def log1p_ratio(x: Array) -> Array:
     """log(1 + x) / x."""
-    return _across_zero(x, lambda x: m.log1p(x) / x, [(-1) ** k / (k + 1) for k in range(11)])
+    return across_zero(x, lambda x: m.log1p(x) / x, [(-1) ** k / (k + 1) for k in range(11)])
 
 
 def log_gamma_bend(x: Array) -> Array:
     """(log Γ(1 - x) - γ x) / x², with γ Euler's constant."""
     coefficients = [float(special.zeta(k)) / k for k in range(2, 12)]
-    return _across_zero(x, lambda x: (m.gammaln(1 - x) - np.euler_gamma * x) / x**2, coefficients)
+    return across_zero(x, lambda x: (m.gammaln(1 - x) - np.euler_gamma * x) / x**2, coefficients)
 
 
 def log_mills_ratio(x: Array) -> Array:

@@ -49,8 +49,9 @@ def normal_score(logcdf: Array, logsf: Array) -> Array:
     return np.where(logcdf < logsf, 1, -1) * special.ndtri_exp(np.minimum(logcdf, logsf))
 
 
-def point_mass(family: Family, params: Params) -> Array:
-    """The chance that a continuous response lies on the lower end of its support."""
-    if family.support.discrete or not family.support.closed:
+def point_mass(family: Family, params: Params, *, is_upper: bool = False) -> Array:
+    """The chance that a continuous response lies on the lower end of its support, or else on the upper."""
+    end = family.support.upper if is_upper else family.support.lower
+    if end not in family.support.point_masses:
         return 0.0
-    return np.exp(logpdf(family, np.full(len(params[family.parameters[0].name]), float(family.support.lower)), params))
+    return np.exp(logpdf(family, np.full(len(params[family.parameters[0].name]), float(end)), params))

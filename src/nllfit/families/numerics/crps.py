@@ -63,12 +63,15 @@ def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tup
     cdf = point_mass(family, params) + np.zeros(len(y))
     gap = np.where(cdf > 0, support.lower - y, 0.0)
     score, distance = cdf * ((gap > 0) - cdf / 2) * gap, cdf * np.abs(gap)
+    if np.any(top := point_mass(family, params, is_upper=True)):
+        gap = support.upper - y
+        score, distance = score + top * ((gap > 0) - 1 + top / 2) * gap, distance + top * np.abs(gap)
     if support.discrete:  # Each piece holds the counts above one edge, up to the next.
         done, edges = np.zeros(len(y)) + lower - 1, np.floor(edges.clip(lower, upper))
     else:
         done, *edges = support.to_real(edges.clip(lower, upper))
     for edge in edges:
-        is_unfinished = np.abs(1 - cdf) > _TOLERANCE / 50 * np.fmin(np.abs(score) / distance, 0.5)
+        is_unfinished = np.abs(1 - top - cdf) > _TOLERANCE / 50 * np.fmin(np.abs(score) / distance, 0.5)
         if not len(rows := np.flatnonzero((edge > done) & is_unfinished)):
             continue
         x, masses, running, done[rows] = piece(family, take(params, rows), done[rows], edge[rows])
@@ -77,8 +80,8 @@ def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tup
         distance[rows] += (masses * np.abs(gap)).sum(axis=0)
         cdf[rows] += masses.sum(axis=0)
     # Rounding counts against a heavy tail, so that `_from_tails` takes over, but not against a sum of counts.
-    lost = np.abs(1 - cdf) + (-1e-14 if support.discrete else 1e-14)
-    return np.maximum(2 * score, 0), lost * np.where(cdf > 0.5, distance, np.inf)
+    lost = np.abs(1 - top - cdf) + (-1e-14 if support.discrete else 1e-14)
+    return np.maximum(2 * score, 0), lost * np.where(cdf + top > 0.5, distance, np.inf)
 
 
 def _from_tails(family: Family, y: Array, params: Params) -> Array:
@@ -106,6 +109,9 @@ def _from_tails(family: Family, y: Array, params: Params) -> Array:
         short = np.clip(y, support.lower, flat) - support.lower
         tail, crossed = np.minimum(mass, 1 - mass), np.where(mass > 0.5, short, flat - support.lower - short)
         total = np.abs(y - centre) + tail * (tail * (flat - support.lower) - 2 * crossed)
+    if support.upper in support.point_masses:  # It is flat from the last landmark to a point mass above, too.
+        top, flat = point_mass(family, params, is_upper=True), support.from_real(last)[0]
+        total += top * (top * (support.upper - flat) - 2 * (np.clip(y, flat, support.upper) - flat))
     edges = support.to_real(np.vstack([points, y, *peaks]).clip(points[0], points[-1])).clip(first, last)
     nodes, shares, _ = gauss_rules(NODES)
     # The inverse sinh turns tails that fall like a power into tails that fall exponentially.

@@ -25,8 +25,9 @@ def search_mode(family: Family, params: Params, candidates: Array = None) -> Arr
     shape = np.broadcast_shapes(*map(np.shape, params.values())) if candidates is None else candidates.T.shape[:-1]
     tails = {name: value.shape[len(shape) :] for name, value in params.items()}
     params = {name: np.broadcast_to(params[name], shape + tail).reshape(-1, *tail) for name, tail in tails.items()}
-    modes = np.full(math.prod(shape), float(family.support.lower))
-    rows = np.flatnonzero(point_mass(family, params) + np.zeros(len(modes)) < LANDMARKS[0])
+    bottom, top = (point_mass(family, params, is_upper=end) + np.zeros(math.prod(shape)) for end in (False, True))
+    modes = np.where(top > bottom, family.support.upper, float(family.support.lower))
+    rows = np.flatnonzero(bottom + top < LANDMARKS[0])
     points = landmarks(family, take(params, rows))
     if not family.support.discrete:  # A spike that holds next to no mass, as a BCT has at 0, gives way to a real peak.
         heights = [logpdf(family, point, take(params, rows)) for point in points[2:4]]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nllfit.families.maths import Array
 from nllfit.families.numerics import logpdf, natural
 from nllfit.families.numerics.quantiles import stretched_bulk
 from nllfit.plumbing.arrays import Floats, Ints
@@ -75,6 +76,18 @@ def sum_down(log_term: Callable[[Floats, Ints], Floats], last: Floats, edges: Fl
         terms = np.where(k >= 0, np.exp(log_term(np.maximum(k, 0), rows) - top[rows]), 0.0)
         np.add.at(total, rows, length * (shares[:, rule] * terms).sum(axis=0))
     return total
+
+
+def mean_and_variance(node: Callable[[Array], tuple[Array, Array]], grid: Array, *params: Array) -> tuple[Array, Array]:
+    """The mean and variance of some values. `node` gives them, and the logs of their weights, up to a constant."""
+    rows, sums = np.broadcast(*params), 0.0
+    for points in np.array_split(grid, min(1 + len(grid) * rows.size // 100_000, len(grid) // 8)):
+        value, log_weight = node(points.reshape(-1, *[1] * rows.ndim))
+        root = np.exp(log_weight / 2)
+        scaled = np.where(root > 0, value * root, 0.0)
+        sums = sums + np.array([part.sum(axis=0) for part in np.broadcast_arrays(root**2, scaled * root, scaled**2)])
+    total, first, second = np.asarray(sums)
+    return first / total, second / total - (first / total) ** 2
 
 
 @cache

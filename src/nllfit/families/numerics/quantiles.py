@@ -50,8 +50,9 @@ def search_quantile(family: Family, q: Array, params: Params) -> Array:
     q, start, stride = np.broadcast_arrays(q, origin + stride * z, stride)
     if support.discrete:
         return _discrete_quantile(family, q, np.round(np.fmax(support.from_real(start)[0], 0)), params)
-    result = np.full(len(q), float(support.lower))
-    rows = np.flatnonzero(q > point_mass(family, params))
+    is_below_top = q <= 1 - point_mass(family, params, is_upper=True)
+    result = np.where(is_below_top, float(support.lower), support.upper)
+    rows = np.flatnonzero((q > point_mass(family, params)) & is_below_top)
     result[rows] = _continuous_quantile(family, q[rows], start[rows], stride[rows], take(params, rows))
     return result
 
@@ -70,7 +71,7 @@ def landmarks(family: Family, params: Params) -> Array:
     """Sorted points, (landmarks, rows), between which a distribution is smooth and beyond which it has no mass."""
     rows = len(params[family.parameters[0].name])
     mass = point_mass(family, params) + np.zeros(rows)
-    levels = np.minimum(mass + (1 - mass) * LANDMARKS[:, None], 1 - 2**-53)
+    levels = np.minimum(mass + (1 - mass - point_mass(family, params, is_upper=True)) * LANDMARKS[:, None], 1 - 2**-53)
     return np.array([family.quantile(level, **params) for level in levels])
 
 
