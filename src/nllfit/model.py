@@ -17,6 +17,7 @@ from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
 from nllfit.fits.familiar import unfamiliar_warning
+from nllfit.fits.quantities import Of
 from nllfit.fits.record import Record, Status
 from nllfit.report.summary import Text, criteria, marginal, summarise
 
@@ -160,10 +161,11 @@ class Model:
         """
         return applying.unfamiliar_table(self.record, data)
 
-    def interval(self, data: Any, level: float = 0.9, of: str | float = "y") -> pd.DataFrame:
+    def interval(self, data: Any, level: float = 0.9, of: Of = "y") -> pd.DataFrame:
         """Central `lower` and `upper` bounds, with all doubt included.
 
-        They are for y, or with `of`, for its "mean", its "median", a quantile such as 0.03, or a parameter.
+        They are for y, or with `of`, for its "mean", its "median", a quantile such as 0.03, a parameter, or a function
+        of the distribution such as `lambda d: d.sf(100)`.
         """
         bounds, counts = applying.interval_table(self.record, data, level, of)
         _warn(unfamiliar_warning(counts))

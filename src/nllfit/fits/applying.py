@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from nllfit.blocks import Blocks
-from nllfit.errors import InputError, unknown
+from nllfit.errors import InputError
 from nllfit.families.base import Family, Level, Params
 from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.observed import Observed
-from nllfit.fits.bands import Quantity
 from nllfit.fits.outcome import Outcome
 from nllfit.fits.predictor import Doubt
+from nllfit.fits.quantities import Of, of_parameters
+from nllfit.fits.quantities import check_level as check_level
 from nllfit.fits.record import Record
 from nllfit.fits.sampling import JointDraws
 from nllfit.formula.frame import Frame, Variable, read_frame
@@ -132,7 +133,7 @@ def predict_and_count(record: Record, data: Any, uncertainty: bool = False) -> t
 
 
 def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params, Counts, Frame | None]:
-    family, frame, given = _read_inputs(record, table)
+    family, frame, given = read_inputs(record, table)
     located = record.fit.predictor.locate(family, frame, uncertainty)
     # Joint draws read the inputs again, so they are kept wherever the rows have something uncertain to share.
     kept = frame.detached() if located.covariance is not None else None
@@ -161,16 +162,11 @@ def unfamiliar_table(record: Record, data: Any) -> pd.DataFrame:
     return stacked(open_data(record, data).tables(), of_block)[0]
 
 
-def check_level(level: float) -> None:
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise InputError(f"The level is a probability such as 0.9, not {level!r}.")
-
-
-def interval_table(record: Record, data: Any, level: float, of: str | float) -> tuple[pd.DataFrame, Counts]:
+def interval_table(record: Record, data: Any, level: float, of: Of) -> tuple[pd.DataFrame, Counts]:
     check_level(level)
 
     def of_block(table: Table) -> tuple[pd.DataFrame, Counts]:
-        family, frame, given = _read_inputs(record, table)
+        family, frame, given = read_inputs(record, table)
         bounds = np.column_stack(_bounds(record, family, frame, given, level, of))
         return pd.DataFrame(bounds, table.index, _ENDS.view()), count_unfamiliar(record, frame)
 
@@ -186,17 +182,15 @@ def stacked(
     return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=not has_index[0]), _total(counts)
 
 
-def interval(record: Record, table: Table, level: float, of: str | float) -> tuple[Floats, Floats]:
+def interval(record: Record, table: Table, level: float, of: Of) -> tuple[Floats, Floats]:
     check_level(level)
-    return _bounds(record, *_read_inputs(record, table), level, of)
+    return _bounds(record, *read_inputs(record, table), level, of)
 
 
-def _bounds(
-    record: Record, family: Family, frame: Frame, given: Params, level: float, of: str | float
-) -> tuple[Floats, Floats]:
+def _bounds(record: Record, family: Family, frame: Frame, given: Params, level: float, of: Of) -> tuple[Floats, Floats]:
     if of != "y":
         with np.errstate(all="ignore"):
-            return record.fit.predictor.bounds(family, frame, _quantity(of, family, given), level)
+            return record.fit.predictor.bounds(family, frame, of_parameters(of, family, given), level)
     if not family.ordered:
         raise InputError(f"Classes with no order have no interval. Try of={family.labels[0]!r}.")
     averaged = record.fit.predictor.predict(family, frame, given, uncertainty=True)
@@ -204,25 +198,8 @@ def _bounds(
     return lower, upper
 
 
-def _read_inputs(record: Record, table: Table) -> tuple[Family, Frame, Params]:
+def read_inputs(record: Record, table: Table) -> tuple[Family, Frame, Params]:
     outcome = Outcome.for_prediction(record.response, record.family, table)
     frame = read_frame(table, [*record.fit.predictor.variables, *outcome.roles.values()])
     given = {name: frame.spread_out(np.array(values)) for name, values in outcome.given(frame).items()}
     return outcome.family, frame, given
-
-
-def _quantity(name: str | float, family: Family, given: Params) -> Quantity:
-    places = {label: (p, j) for p in family.parameters for j, label in enumerate(p.value_labels)}
-    if name == "mean":
-        return lambda params: Distribution(family, params | given).mean()
-    if name == "median" or isinstance(name, float):
-        if family.support.discrete:
-            raise InputError(
-                f"The quantiles of a {family.name} move in steps, so they have no interval. Try of='mean'."
-            )
-        check_level(level := 0.5 if isinstance(name, str) else name)
-        return lambda params: Distribution(family, params | given).quantile(level)
-    if name not in places:
-        raise unknown("quantity", name, ["y", "mean", "median", *places])
-    parameter, j = places[name]
-    return lambda params: params[parameter.name][:, j] if parameter.columns else params[parameter.name]

@@ -40,6 +40,8 @@ def step(family: Family, observed: Observed) -> Range:
     """What each row saw, as lower < Y ≤ upper. The two ends are equal where y has a density."""
     y, support = observed.y, family.support
     lower, upper = y - (support.discrete | (support.closed & (y == support.lower))), y
+    if support.upper in support.point_masses:
+        lower = np.where(y == support.upper, np.nextafter(y, -np.inf), lower)
     if observed.censored:
         exact = np.isnan(observed.censored[0])
         return np.where(exact, lower, observed.censored[0]), np.where(exact, upper, observed.censored[1])
