@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from harness import correlated, run, show, time_ours, time_peer, time_r
+from harness import best_time, correlated, run, show, time_ours, time_peer, time_r
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 from statsmodels.othermod.betareg import BetaModel
@@ -90,10 +90,16 @@ EXAMPLES = {
     "lognormal": {"mu": 1, "sigma": 0.7},
     "inverse_gaussian": {"mu": 3, "sigma": 0.5},
     "weibull": {"scale": 3, "shape": 1.5},
+    "log_logistic": {"scale": 3, "shape": 4},
+    "gompertz": {"rate": 1e-4, "growth": 0.09},
+    "generalized_gamma": {"mu": 1, "sigma": 0.5, "shape": 0.6},
+    "bccg": {"mu": 20, "sigma": 0.2, "nu": 0.8},
+    "bcpe": {"mu": 20, "sigma": 0.2, "nu": 0.8, "tau": 1.7},
     "bct": {"mu": 20, "sigma": 0.2, "nu": 0.8, "tau": 10},
     "generalized_pareto": {"sigma": 2, "xi": 0.2},
     "tweedie(power=1.5)": {"mu": 10, "phi": 2},
     "beta": {"mu": 0.3, "phi": 10},
+    "zero_one_inflated_beta": {"mu": 0.3, "phi": 10, "pi": 0.2, "one": 0.4},
     "poisson": {"mu": 20},
     "negative_binomial": {"mu": 20, "alpha": 0.5},
     "binomial": {"p": 0.3, "trials": 100},
@@ -126,5 +132,19 @@ def quantiles_and_crps():
         print(f"| {family} | {between - began:.2g} | {time.perf_counter() - between:.2g} |", file=sys.stderr)
 
 
+def intervals():
+    """Predictive intervals, which average over the estimates' uncertainty, beside the fit. On standard error too."""
+    rng, rows = np.random.default_rng(0), 7 * ROWS
+    inputs = correlated(rng, rows, 4)
+    print(f"| Family, {rows:,} rows | Fit (s) | Interval (s) |\n| --- | --: | --: |", file=sys.stderr)
+    for family in ("normal", "student_t", "gamma", "weibull", "beta", "poisson", "negative_binomial"):
+        (first, value), *others = EXAMPLES[family].items()
+        truth = nf.distribution(family, **{first: value * (1 + np.tanh(inputs.mean(axis=1)) / 2)}, **dict(others))
+        table = {"X": inputs, "y": truth.sample(1, rng)[0]}
+        fitting, _, model = best_time(lambda table=table, family=family: nf.fit("y ~ X", table, family), repeats=2)
+        asking = best_time(lambda table=table, model=model: model.interval(table), repeats=2)[0]
+        print(f"| {family} | {fitting:.2g} | {asking:.2g} |", file=sys.stderr)
+
+
 if __name__ == "__main__":
-    run([beta, zero_inflated, multinomial, censored_weibull, quantiles_and_crps])
+    run([beta, zero_inflated, multinomial, censored_weibull, quantiles_and_crps, intervals])

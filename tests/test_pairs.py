@@ -228,6 +228,10 @@ def test_a_pair_works_or_is_refused_with_the_reason(method, name, variant, tmp_p
         check_weights(trial, model, table, new[:10])
 
 
-def test_the_sample_has_every_method_in_every_variant():
-    assert set(SAMPLE) <= set(EVERY_PAIR)
-    assert {(method, variant) for method, _, variant in SAMPLE} == set(product(METHODS, VARIANTS))
+@pytest.mark.parametrize("name", ["gamma", "negative_binomial"])
+def test_a_line_written_as_a_function_is_the_additive_fit(name):
+    additive, function = (Trial(method, name, "offset") for method in ("additive", "function"))
+    table, new = additive.training_rows(), additive.draw(10, seed=1)[0]
+    ours, theirs = additive.fit(table), function.fit(table)
+    assert theirs.loglik == pytest.approx(ours.loglik, abs=1e-5)
+    assert_allclose(*(model.interval(new, of="mu") for model in (ours, theirs)), rtol=1e-3)

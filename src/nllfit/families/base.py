@@ -46,9 +46,9 @@ class Parameter:
     link: Link
     domain: Support
     columns: tuple[str, ...] = ()
-    """Labels of its raw values where it is a vector, which then lies along the last axis."""
+    """Labels of its linear predictors where it is a vector, which then lies along the last axis."""
     reference: str | None = None
-    """The label of a first value that has no raw value of its own, as under a softmax."""
+    """The label of a first value that has no linear predictor of its own, as under a softmax."""
     barrier_distance: float = 23.0
     """How far the log of a positive spread or shape may move from its start before it counts as 0 or infinite."""
     fitted_range: tuple[float, float] | None = None
@@ -101,7 +101,7 @@ class Family:
     has_intercept = True
     """False where other parameters take the place of the location's intercept."""
     is_gaussian = False
-    """Whether y is the first raw value plus normal noise whose log sd is the second, so a normal prior is conjugate."""
+    """Whether y is the first linear predictor plus normal noise whose log sd is the second."""
     restarts = 0
     """How many further starts to try, where the likelihood has several optima."""
     has_local_optima = False
@@ -238,7 +238,7 @@ class Family:
         raise NotImplementedError
 
     def averaged(self, variances: Array, *args: Any, **params: Any) -> tuple[Family, Params] | None:
-        """The family averaged over doubt in its raw values, which have these variances, if that has a closed form."""
+        """The family averaged over normal linear predictors with these variances, if that has a closed form."""
         return None
 
     def barrier_distance(self, y: Array, weights: Array) -> float | None:
@@ -246,7 +246,7 @@ class Family:
         return None
 
     def relabelling(self, raw: Array) -> Array:
-        """The matrix that puts interchangeable raw values, which have these averages, in their standard order."""
+        """The matrix that puts interchangeable linear predictors, with these averages, in their standard order."""
         return np.eye(len(raw))
 
     def with_levels(self, levels: Sequence[Level], ordered: bool) -> Family:
@@ -259,7 +259,7 @@ class Family:
 
     @property
     def labels(self) -> list[str]:
-        """A name for each raw value of one observation."""
+        """A name for each linear predictor of one observation."""
         return [label for parameter in self.parameters for label in parameter.labels]
 
     @property
@@ -268,18 +268,18 @@ class Family:
         return [index for index, parameter in enumerate(self.parameters) for _ in parameter.labels]
 
     def layout(self) -> Iterator[tuple[Parameter, slice]]:
-        """Each parameter, with the place of its raw values among `labels`."""
+        """Each parameter, with the place of its linear predictors among `labels`."""
         first = 0
         for parameter in self.parameters:
             yield parameter, slice(first, first + len(parameter.labels))
             first += len(parameter.labels)
 
     def linked(self, raw: Array) -> Params:
-        """The parameters, from raw values that lie along the last axis."""
+        """The parameters, from linear predictors that lie along the last axis."""
         return {p.name: Linked(raw[..., at if p.columns else at.start], p.link) for p, at in self.layout()}
 
     def raw(self, params: Mapping[str, Array]) -> list[Array]:
-        """The raw values of these parameters, one item for each of `labels`."""
+        """The linear predictors of these parameters, one item for each of `labels`."""
         raws = [(p, p.link.forward(np.asarray(params[p.name], float))) for p in self.parameters]
         return [column for p, raw in raws for column in (np.moveaxis(raw, -1, 0) if p.columns else [raw])]
 

@@ -19,14 +19,14 @@ _RELATIVE_STEP = 1e-5
 class Link:
     name: str
     forward: Map
-    """From the parameter to its raw value."""
+    """From the parameter to its linear predictor."""
     inverse: Map
-    """From the raw value to the parameter."""
+    """From the linear predictor to the parameter."""
     range: Support
     exact_log: Map | None = None
     exact_log1m: Map | None = None
     unitless: bool = False
-    """Whether a step of 1 in the raw value means the same whatever the units of y."""
+    """Whether a step of 1 in the linear predictor means the same whatever the units of y."""
     condition: tuple[str, Map] | None = None
     """For a link on a whole vector, what its values must do, in words and as a test."""
     exact_slope: Map | None = None
@@ -117,7 +117,7 @@ SOFTMAX = Link(
     unitless=True,
     condition=("sum to 1", lambda p: not (np.abs(p.sum(axis=-1) - 1) > 1e-6).any()),
 )
-"""Acts on a whole vector: K probabilities from K - 1 raw values, with the first class as the reference."""
+"""Acts on a whole vector: K probabilities from K - 1 linear predictors, with the first class as the reference."""
 INCREASING = Link(
     "first, then log of each step",
     lambda cuts: m.concatenate(cuts[..., :1], m.log(cuts[..., 1:] - cuts[..., :-1])),

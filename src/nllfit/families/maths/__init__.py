@@ -42,8 +42,8 @@ def _operator(name: str) -> Callable[..., Array]:
 class Linked:
     """A parameter held on its link scale.
 
-    In arithmetic it stands for its natural value, but `log` and `log1m` go straight from the raw one. A probability
-    with a logit of 50 is 1 to every digit, and yet log(1 - p) comes out as -50.
+    In arithmetic it stands for its natural value, but `log` and `log1m` go straight from the linear predictor. A
+    probability with a logit of 50 is 1 to every digit, and yet log(1 - p) comes out as -50.
     """
 
     raw: Array

@@ -76,7 +76,7 @@ class Survey:
         return _DISTANCES[(heights[:, 1:] < heights[:, :1] - 1).argmax(axis=1)] / 2
 
     def beyond(self, start: Array, side: Array, factor: LogFactor | None = None) -> Array:
-        """The log of the mass above the start where the side is 1, and up to it where -1. NaN where it is in doubt."""
+        """The log of the mass above the start where the side is 1, and up to it where -1. NaN if imprecise."""
         rows, side = np.arange(len(start)), np.broadcast_to(side, len(start))
         if not self.family.support.discrete:
             return self._integral(start, side, rows, factor)
