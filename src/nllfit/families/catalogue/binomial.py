@@ -8,10 +8,11 @@ import numpy as np
 from nllfit.errors import InputError, listed
 from nllfit.families.base import Convexity, Family, Level, Parameter, Params
 from nllfit.families.links import LOGIT, LOGIT_TO_HALF
-from nllfit.families.maths import Array, exp, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
+from nllfit.families.maths import Array, Numeric, exp, gammaln, log, log1m, log1p, logaddexp, maximum, times, where
 from nllfit.families.maths.special import Tails, beta_tails
 from nllfit.families.numerics.scatter import count_crps
 from nllfit.families.support import BINARY, COUNT, PROBABILITY, Support
+from nllfit.plumbing.arrays import Floats
 
 
 class Bernoulli(Family):
@@ -42,25 +43,25 @@ class Bernoulli(Family):
             raise InputError(f"{self.name} needs two classes, and there are {listed(map(repr, levels))}. {remedy}")
         return type(self)(levels, **self._links)
 
-    def log_kernel(self, y: Array, p: Array) -> Array:
+    def log_kernel(self, y: Numeric, p: Numeric) -> Array:
         return where(y > 0, log(p), log1m(p))
 
-    def log_tails(self, y: Array, p: Array) -> Tails:
+    def log_tails(self, y: Numeric, p: Numeric) -> Tails:
         return log1m(p) + 0 * y, log(p) + 0 * y
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         return {"p": (weights @ y + weights.mean() / 2) / (weights.sum() + weights.mean())}
 
     def known_information(self, p: Array) -> Params:
         return {"p": exp(-log(p) - log1m(p))}
 
-    def mean(self, p: Array) -> Array:
+    def mean(self, p: Floats) -> Floats:
         return p
 
-    def variance(self, p: Array) -> Array:
+    def variance(self, p: Floats) -> Floats:
         return p * (1 - p)
 
-    def mode(self, p: Array) -> Array:
+    def mode(self, p: Floats) -> Array:
         return p > 0.5
 
 
@@ -77,13 +78,13 @@ class RobustBernoulli(Bernoulli):
     limiting_cases = (Bernoulli,)
     elsewhere = ""
 
-    def log_kernel(self, y: Array, p: Array, flip: Array) -> Array:  # type: ignore[override]
+    def log_kernel(self, y: Numeric, p: Numeric, flip: Numeric) -> Array:  # type: ignore[override]
         return logaddexp(log(flip), log1p(-2 * flip) + super().log_kernel(y, p))
 
-    def log_tails(self, y: Array, p: Array, flip: Array) -> Tails:  # type: ignore[override]
+    def log_tails(self, y: Numeric, p: Numeric, flip: Numeric) -> Tails:  # type: ignore[override]
         return self.log_kernel(0 * y, p, flip), self.log_kernel(0 * y + 1, p, flip)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         p = super().start(y, weights)["p"]
         return {"p": p, "flip": min(p, 1 - p) / 10}
 
@@ -91,13 +92,13 @@ class RobustBernoulli(Bernoulli):
         variance = self.variance(p, flip)
         return {"p": (1 - 2 * flip) ** 2 / variance, "flip": (1 - 2 * p) ** 2 / variance}
 
-    def mean(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
+    def mean(self, p: Floats, flip: Floats) -> Floats:  # type: ignore[override]
         return flip + (1 - 2 * flip) * p
 
-    def variance(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
+    def variance(self, p: Floats, flip: Floats) -> Floats:  # type: ignore[override]
         return self.mean(p, flip) * self.mean(1 - p, flip)
 
-    def mode(self, p: Array, flip: Array) -> Array:  # type: ignore[override]
+    def mode(self, p: Floats, flip: Floats) -> Array:  # type: ignore[override]
         return p > 0.5
 
 
@@ -111,36 +112,36 @@ class Binomial(Family):
     convexity = Bernoulli.convexity
     elsewhere = "gamlss `BI`; SciPy `binom(trials, p)`"
 
-    def log_kernel(self, y: Array, p: Array, trials: Array) -> Array:
+    def log_kernel(self, y: Numeric, p: Numeric, trials: Numeric) -> Array:
         return times(y, log(p)) + times(trials - y, log1m(p))
 
-    def log_constant(self, y: Array, trials: Array) -> Array:
+    def log_constant(self, y: Numeric, trials: Numeric) -> Array:
         return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
-    def log_tails(self, y: Array, p: Array, trials: Array) -> Tails:
+    def log_tails(self, y: Numeric, p: Numeric, trials: Numeric) -> Tails:
         more, at_most = beta_tails(y + 1, maximum(trials - y, 1.0), log(p) - log1m(p))
         return at_most, more
 
-    def limits(self, trials: Array, **params: Array) -> tuple[Array, Array]:
+    def limits(self, trials: Floats, **params: Floats) -> tuple[Array, Array]:
         return 0.0, trials
 
-    def start(self, y: Array, weights: Array, trials: Array) -> Params:
+    def start(self, y: Floats, weights: Floats, trials: Floats) -> Params:
         return {"p": (weights @ y + weights.mean() / 2) / (weights @ trials + weights.mean())}
 
     def known_information(self, p: Array, trials: Array) -> Params:
         return {"p": trials * exp(-log(p) - log1m(p))}
 
-    def mean(self, p: Array, trials: Array) -> Array:
+    def mean(self, p: Floats, trials: Floats) -> Floats:
         return trials * p
 
-    def variance(self, p: Array, trials: Array) -> Array:
+    def variance(self, p: Floats, trials: Floats) -> Floats:
         return trials * p * (1 - p)
 
-    def mode(self, p: Array, trials: Array) -> Array:
+    def mode(self, p: Floats, trials: Floats) -> Array:
         return np.minimum(np.floor((trials + 1) * p), trials)
 
-    def crps(self, y: Array, p: Array, trials: Array) -> Array:
+    def crps(self, y: Floats, p: Floats, trials: Floats) -> Floats:
         return count_crps(self, y, {"p": p, "trials": trials}, trials * p, -1 / np.maximum(trials, 1))
 
-    def sample(self, rng: np.random.Generator, p: Array, trials: Array) -> Array:
+    def sample(self, rng: np.random.Generator, p: Floats, trials: Floats) -> Array:
         return rng.binomial(trials.astype(np.int64), p)

@@ -9,7 +9,7 @@ from nllfit.families.base import Family, Parameter, Params, moments, quartiles
 from nllfit.families.catalogue.lifetimes import LogNormal
 from nllfit.families.catalogue.normal import Normal, StudentT
 from nllfit.families.links import IDENTITY, LOG
-from nllfit.families.maths import LOG_2, Array, absolute, exp, gammaln, log, log1mexp, log1p, minimum, where
+from nllfit.families.maths import LOG_2, Array, Numeric, absolute, exp, gammaln, log, log1mexp, log1p, minimum, where
 from nllfit.families.maths.special import (
     Tails,
     beta_tails,
@@ -22,6 +22,7 @@ from nllfit.families.maths.special import (
 )
 from nllfit.families.numerics.quadrature import mean_and_variance
 from nllfit.families.support import POSITIVE, REAL
+from nllfit.plumbing.arrays import Floats
 
 _NORMAL, _T = Normal(), StudentT()
 _LOCATION_SPREAD_SKEW = (
@@ -44,33 +45,33 @@ class _BoxCox(Family):
     support = POSITIVE
     has_local_optima = True
 
-    def _log_density(self, z: Array, *args: Any, **tail: Any) -> Array:
+    def _log_density(self, z: Numeric, *args: Any, **tail: Any) -> Array:
         raise NotImplementedError
 
-    def _log_tails(self, z: Array, *args: Any, **tail: Any) -> Tails:
+    def _log_tails(self, z: Numeric, *args: Any, **tail: Any) -> Tails:
         raise NotImplementedError
 
-    def _quantile(self, q: Array, *args: Any, **tail: Any) -> Array:
+    def _quantile(self, q: Floats, *args: Any, **tail: Any) -> Floats:
         """For q up to ½."""
         raise NotImplementedError
 
-    def _log_uncut(self, log_ratio: Array, sigma: Array, nu: Array, **tail: Array) -> Array:
+    def _log_uncut(self, log_ratio: Numeric, sigma: Numeric, nu: Numeric, **tail: Numeric) -> Array:
         """The log density of log(y / mu), before the cut is made up for."""
         z = log_ratio * expm1_ratio(nu * log_ratio) / sigma
         return nu * log_ratio - log(sigma) + self._log_density(z, **tail)
 
-    def _log_cut(self, sigma: Array, nu: Array, *args: Any, **tail: Any) -> Array:
+    def _log_cut(self, sigma: Numeric, nu: Numeric, *args: Any, **tail: Any) -> Array:
         """log of z's mass beyond 1 / (sigma |nu|)."""
         is_cut = sigma * absolute(nu) > _NEAREST_UNCUT
         return where(is_cut, self._log_tails(-1 / where(is_cut, sigma * absolute(nu), 1.0), **tail)[0], -np.inf)
 
-    def log_kernel(self, y: Array, mu: Array, **rest: Array) -> Array:
+    def log_kernel(self, y: Numeric, mu: Numeric, **rest: Numeric) -> Array:
         return self._log_uncut(log(y) - log(mu), **rest) - log1p(-exp(self._log_cut(**rest)))
 
-    def log_constant(self, y: Array) -> Array:
+    def log_constant(self, y: Numeric) -> Array:
         return -log(y)
 
-    def log_tails(self, y: Array, mu: Array, sigma: Array, nu: Array, **tail: Array) -> Tails:
+    def log_tails(self, y: Numeric, mu: Numeric, sigma: Numeric, nu: Numeric, **tail: Numeric) -> Tails:
         # With z turned round where nu is negative, the cut always lies on its left.
         log_ratio, log_cut = log(y) - log(mu), self._log_cut(sigma, nu, **tail)
         z = where(nu < 0, -log_ratio, log_ratio) * expm1_ratio(nu * log_ratio) / sigma
@@ -83,15 +84,15 @@ class _BoxCox(Family):
         left, right = from_smaller_tail(left - log1p(-exp(log_cut)), right - log1p(-exp(log_cut)))
         return where(nu < 0, right, left), where(nu < 0, left, right)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         centre, spread = moments(log(y), weights)
         return {"mu": np.exp(centre), "sigma": spread, "nu": 0.1 / max(spread, 1)}
 
-    def _relative_moments(self, sigma: Array, nu: Array, *args: Any, **tail: Any) -> tuple[Array, Array]:
+    def _relative_moments(self, sigma: Floats, nu: Floats, *args: Any, **tail: Any) -> tuple[Floats, Floats]:
         """The mean and variance of y / mu - 1. If the cut is within sight, the kth moment needs nu > 0 or nu < -k."""
         unit, is_unseen = sigma / (1 + sigma * np.abs(nu)), self._log_cut(sigma, nu, **tail) < _LOG_UNSEEN
 
-        def node(u: Array) -> tuple[Array, Array]:
+        def node(u: Floats) -> tuple[Floats, Floats]:
             pinched = u - np.tanh(u)  # The nodes crowd around mu, where the density may have a corner.
             log_ratio = unit * np.sinh(pinched)
             log_weight = self._log_uncut(log_ratio, sigma, nu, **tail) + np.log(np.cosh(pinched) * np.tanh(u) ** 2)
@@ -102,16 +103,16 @@ class _BoxCox(Family):
         has_all = is_unseen | (nu > 0)
         return np.where(has_all | (nu < -1), mean, np.inf), np.where(has_all | (nu < -2), variance, np.inf)
 
-    def mean(self, mu: Array, **rest: Array) -> Array:
+    def mean(self, mu: Floats, **rest: Floats) -> Floats:
         return mu * (1 + self._relative_moments(**rest)[0])
 
-    def variance(self, mu: Array, **rest: Array) -> Array:
+    def variance(self, mu: Floats, **rest: Floats) -> Floats:
         return mu**2 * self._relative_moments(**rest)[1]
 
-    def bulk(self, mu: Array, sigma: Array, **rest: Array) -> tuple[Array, Array]:
+    def bulk(self, mu: Floats, sigma: Floats, **rest: Floats) -> tuple[Floats, Floats]:
         return mu, mu * sigma
 
-    def quantile(self, q: Array, mu: Array, sigma: Array, nu: Array, **tail: Array) -> Array:
+    def quantile(self, q: Floats, mu: Floats, sigma: Floats, nu: Floats, **tail: Floats) -> Floats:
         cut = np.exp(self._log_cut(sigma, nu, **tail))
         left, right = np.where(nu < 0, 1 - q, q) * (1 - cut), np.where(nu < 0, q, 1 - q) * (1 - cut)
         z = self._quantile(np.minimum(cut + left, right), **tail) * np.where((cut + left < right) == (nu < 0), -1, 1)
@@ -133,13 +134,13 @@ class BoxCoxNormal(_BoxCox):
     special_cases = (LogNormal,)
     elsewhere = "gamlss `BCCGo`"
 
-    def _log_density(self, z: Array) -> Array:
+    def _log_density(self, z: Numeric) -> Array:
         return _NORMAL.log_kernel(z, 0.0, 1.0)
 
-    def _log_tails(self, z: Array) -> Tails:
+    def _log_tails(self, z: Numeric) -> Tails:
         return _NORMAL.log_tails(z, 0.0, 1.0)
 
-    def _quantile(self, q: Array) -> Array:
+    def _quantile(self, q: Floats) -> Floats:
         return special.ndtri(q)
 
 
@@ -152,30 +153,30 @@ class BoxCoxPowerExponential(_BoxCox):
     special_cases = (BoxCoxNormal, LogNormal)
     elsewhere = "gamlss `BCPEo`"
 
-    def _log_scale(self, tau: Array) -> Array:
+    def _log_scale(self, tau: Numeric) -> Array:
         """That of z, which gives it a variance of 1."""
         return (gammaln(1 / tau) - gammaln(3 / tau)) / 2
 
-    def _log_peak(self, tau: Array) -> Array:
+    def _log_peak(self, tau: Numeric) -> Array:
         return -self._log_scale(tau) - gammaln(1 + 1 / tau) - LOG_2
 
-    def _log_exponent(self, z: Array, tau: Array) -> Array:
+    def _log_exponent(self, z: Numeric, tau: Numeric) -> Array:
         """log |z / scale|^tau. At z = 0, where it has no derivative, the next float or so stands in."""
         return tau * (log(where(z == 0, 1e-16, absolute(z))) - self._log_scale(tau))
 
-    def _log_density(self, z: Array, tau: Array) -> Array:
+    def _log_density(self, z: Numeric, tau: Numeric) -> Array:
         return self._log_peak(tau) - exp(self._log_exponent(z, tau))
 
-    def _log_tails(self, z: Array, tau: Array) -> Tails:
+    def _log_tails(self, z: Numeric, tau: Numeric) -> Tails:
         central = absolute(z) < 1e-8  # There the CDF is a straight line, and its derivatives through log |z| cancel.
         outer = gamma_tails(1 / tau, self._log_exponent(where(central, 1.0, z), tau))[1]
         line = log1p(2 * where(central, z, 0.0) * exp(self._log_peak(tau)))
         return from_one_tail(where(central, line, outer) - LOG_2, central | (z < 0))
 
-    def _quantile(self, q: Array, tau: Array) -> Array:
+    def _quantile(self, q: Floats, tau: Floats) -> Floats:
         return -np.exp(self._log_scale(tau)) * special.gammainccinv(1 / tau, np.minimum(2 * q, 1)) ** (1 / tau)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         return super().start(y, weights) | {"tau": 2.0}
 
 
@@ -190,30 +191,30 @@ class BoxCoxT(_BoxCox):
     limiting_cases = (BoxCoxNormal,)
     elsewhere = "gamlss `BCTo`"
 
-    def _log_density(self, z: Array, tau: Array) -> Array:
+    def _log_density(self, z: Numeric, tau: Numeric) -> Array:
         return _T.log_kernel(z, 0.0, 1.0, tau)
 
-    def _log_tails(self, z: Array, tau: Array) -> Tails:
+    def _log_tails(self, z: Numeric, tau: Numeric) -> Tails:
         return _T.log_tails(z, 0.0, 1.0, tau)
 
-    def _quantile(self, q: Array, tau: Array) -> Array:
+    def _quantile(self, q: Floats, tau: Floats) -> Floats:
         return t_quantile(q, tau)
 
-    def _log_cut(self, sigma: Array, nu: Array, tau: Array) -> Array:
+    def _log_cut(self, sigma: Numeric, nu: Numeric, tau: Numeric) -> Array:
         """A heavy tail has mass at any distance."""
         is_cut = absolute(nu) > 1e-100
         logit = log(tau) + 2 * (log(sigma) + log(absolute(where(is_cut, nu, 1.0))))
         return where(is_cut, beta_tails(tau / 2, 0.5, logit)[0] - LOG_2, -np.inf)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         median, spread = quartiles(log(y), weights)
         return {"mu": np.exp(median), "sigma": spread / 1.4, "nu": 0.1 / max(spread, 1), "tau": 10.0}
 
-    def _relative_moments(self, sigma: Array, nu: Array, tau: Array) -> tuple[Array, Array]:
+    def _relative_moments(self, sigma: Floats, nu: Floats, tau: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of y / mu - 1. The kth moment exists if nu > k / tau or nu < -k."""
         unit = sigma / (1 + sigma * np.abs(nu))
 
-        def node(u: Array) -> tuple[Array, Array]:
+        def node(u: Floats) -> tuple[Floats, Floats]:
             log_ratio = unit * np.sinh(u)
             return np.expm1(np.minimum(log_ratio, 700)), self._log_uncut(log_ratio, sigma, nu, tau=tau) + np.log(
                 np.cosh(u)

@@ -5,9 +5,10 @@ from scipy import special
 
 from nllfit.families.base import Convexity, Family, Parameter, Params, moments
 from nllfit.families.links import LOG
-from nllfit.families.maths import Array, log
+from nllfit.families.maths import Array, Numeric, log
 from nllfit.families.maths.special import Tails, gamma_tails, log_gamma_kernel, log_rising, trigamma_excess
 from nllfit.families.support import POSITIVE
+from nllfit.plumbing.arrays import Floats
 
 
 class Gamma(Family):
@@ -19,35 +20,35 @@ class Gamma(Family):
     convexity = Convexity("in turn", links=("log",))
     elsewhere = "gamlss `GA`; SciPy `gamma(1 / sigma**2, scale=mu * sigma**2)`"
 
-    def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
+    def log_kernel(self, y: Numeric, mu: Numeric, sigma: Numeric) -> Array:
         return log_gamma_kernel(1 / sigma**2, log(y) - log(mu))
 
-    def log_constant(self, y: Array) -> Array:
+    def log_constant(self, y: Numeric) -> Array:
         return -log(y)
 
-    def log_tails(self, y: Array, mu: Array, sigma: Array) -> Tails:
+    def log_tails(self, y: Numeric, mu: Numeric, sigma: Numeric) -> Tails:
         return gamma_tails(1 / sigma**2, log(y) - log(mu) - 2 * log(sigma))
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         mean, spread = moments(y, weights)
         return {"mu": mean, "sigma": min(spread / mean, 2.0)}
 
     def known_information(self, mu: Array, sigma: Array) -> Params:
         return {"mu": 1 / self.variance(mu, sigma), "sigma": 4 * trigamma_excess(1 / sigma**2) / sigma**6}
 
-    def mean(self, mu: Array, sigma: Array) -> Array:
+    def mean(self, mu: Floats, sigma: Floats) -> Floats:
         return mu
 
-    def variance(self, mu: Array, sigma: Array) -> Array:
+    def variance(self, mu: Floats, sigma: Floats) -> Floats:
         return (sigma * mu) ** 2
 
-    def mode(self, mu: Array, sigma: Array) -> Array:
+    def mode(self, mu: Floats, sigma: Floats) -> Array:
         return mu * np.maximum(1 - sigma**2, 0)
 
-    def quantile(self, q: Array, mu: Array, sigma: Array) -> Array:
+    def quantile(self, q: Floats, mu: Floats, sigma: Floats) -> Floats:
         return special.gammaincinv(1 / sigma**2, q) * mu * sigma**2
 
-    def crps(self, y: Array, mu: Array, sigma: Array) -> Array:
+    def crps(self, y: Floats, mu: Floats, sigma: Floats) -> Floats:
         shape, ratio = 1 / sigma**2, np.maximum(y, 0) / mu
         below = special.gammainc(shape, shape * ratio)
         density_term = 2 * sigma**2 * np.exp(log_gamma_kernel(shape, np.log(ratio)))
@@ -55,8 +56,8 @@ class Gamma(Family):
             density_term - sigma * np.exp(log_rising(shape, 0.5)) / np.sqrt(np.pi)
         )
 
-    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+    def sample(self, rng: np.random.Generator, mu: Floats, sigma: Floats) -> Array:
         return rng.gamma(1 / sigma**2, mu * sigma**2)
 
-    def total_of(self, count: Array, mu: Array, sigma: Array) -> Params:
+    def total_of(self, count: Numeric, mu: Numeric, sigma: Numeric) -> Params:
         return {"mu": count * mu, "sigma": sigma / count**0.5}

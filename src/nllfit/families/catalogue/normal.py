@@ -5,9 +5,22 @@ from scipy import special
 
 from nllfit.families.base import Convexity, Family, Parameter, Params, moments, quartiles
 from nllfit.families.links import IDENTITY, LOG
-from nllfit.families.maths import LOG_2, LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, minimum, where
+from nllfit.families.maths import (
+    LOG_2,
+    LOG_SQRT_2PI,
+    Array,
+    Numeric,
+    absolute,
+    exp,
+    log,
+    log1p,
+    log_ndtr,
+    minimum,
+    where,
+)
 from nllfit.families.maths.special import Tails, beta_tails, from_one_tail, log_rising, t_quantile, trigamma_excess
 from nllfit.families.support import POSITIVE, REAL
+from nllfit.plumbing.arrays import Floats
 
 
 class Normal(Family):
@@ -23,42 +36,42 @@ class Normal(Family):
         super().__init__(**links)
         self.is_gaussian = [parameter.link for parameter in self.parameters] == [IDENTITY, LOG]
 
-    def log_kernel(self, y: Array, mu: Array, sigma: Array) -> Array:
+    def log_kernel(self, y: Numeric, mu: Numeric, sigma: Numeric) -> Array:
         return -(((y - mu) / sigma) ** 2) / 2 - log(sigma) - LOG_SQRT_2PI
 
-    def log_tails(self, y: Array, mu: Array, sigma: Array) -> Tails:
+    def log_tails(self, y: Numeric, mu: Numeric, sigma: Numeric) -> Tails:
         z = (y - mu) / sigma
         return log_ndtr(z), log_ndtr(-z)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         mean, spread = moments(y, weights)
         return {"mu": mean, "sigma": spread}
 
     def known_information(self, mu: Array, sigma: Array) -> Params:
         return {"mu": 1 / sigma**2, "sigma": 2 / sigma**2}
 
-    def mean(self, mu: Array, sigma: Array) -> Array:
+    def mean(self, mu: Floats, sigma: Floats) -> Floats:
         return mu
 
     mode = mean
 
-    def variance(self, mu: Array, sigma: Array) -> Array:
+    def variance(self, mu: Floats, sigma: Floats) -> Floats:
         return sigma**2
 
-    def quantile(self, q: Array, mu: Array, sigma: Array) -> Array:
+    def quantile(self, q: Floats, mu: Floats, sigma: Floats) -> Floats:
         return mu + sigma * special.ndtri(q)
 
-    def crps(self, y: Array, mu: Array, sigma: Array) -> Array:
+    def crps(self, y: Floats, mu: Floats, sigma: Floats) -> Floats:
         z = (y - mu) / sigma
         return sigma * (z * special.erf(z / np.sqrt(2)) + 2 * np.exp(-(z**2) / 2 - LOG_SQRT_2PI) - 1 / np.sqrt(np.pi))
 
-    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+    def sample(self, rng: np.random.Generator, mu: Floats, sigma: Floats) -> Array:
         return rng.normal(mu, sigma)
 
-    def total_of(self, count: Array, mu: Array, sigma: Array) -> Params:
+    def total_of(self, count: Numeric, mu: Numeric, sigma: Numeric) -> Params:
         return {"mu": count * mu, "sigma": count**0.5 * sigma}
 
-    def averaged(self, variances: Array, mu: Array, sigma: Array) -> tuple[Family, Params] | None:
+    def averaged(self, variances: Floats, mu: Floats, sigma: Floats) -> tuple[Family, Params] | None:
         if not self.is_gaussian:
             return None
         of_mean, of_log_sigma = variances.T
@@ -83,18 +96,18 @@ class StudentT(Family):
     limiting_cases = (Normal,)
     elsewhere = "gamlss `TF`; SciPy `t(nu, mu, sigma)`"
 
-    def log_kernel(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+    def log_kernel(self, y: Numeric, mu: Numeric, sigma: Numeric, nu: Numeric) -> Array:
         z = (y - mu) / sigma
         return log_rising(nu / 2, 0.5) - LOG_SQRT_2PI - log(sigma) - (nu + 1) / 2 * log1p(z**2 / nu)
 
-    def log_tails(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Tails:
+    def log_tails(self, y: Numeric, mu: Numeric, sigma: Numeric, nu: Numeric) -> Tails:
         z = (y - mu) / sigma
         central = absolute(z) < 1e-5  # There log |z| has no derivative, and the CDF is a straight line.
         outer, _ = beta_tails(nu / 2, 0.5, log(nu) - 2 * log(absolute(where(central, 1.0, z))))
         line = log1p(2 * where(central, z, 0.0) * exp(log_rising(nu / 2, 0.5) - LOG_SQRT_2PI))
         return from_one_tail(where(central, line, outer) - LOG_2, central | (z < 0))
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         median, spread = quartiles(y, weights)
         return {"mu": median, "sigma": spread / 1.4, "nu": 8.0}
 
@@ -105,22 +118,22 @@ class StudentT(Family):
         scaled = (nu + 3) * sigma**2
         return {"mu": (nu + 1) / scaled, "sigma": 2 * nu / scaled, "nu": in_nu * (few / nu) ** 4}
 
-    def mean(self, mu: Array, sigma: Array, nu: Array) -> Array:
+    def mean(self, mu: Floats, sigma: Floats, nu: Floats) -> Floats:
         return np.where(nu > 1, mu, np.nan)
 
-    def mode(self, mu: Array, sigma: Array, nu: Array) -> Array:
+    def mode(self, mu: Floats, sigma: Floats, nu: Floats) -> Array:
         return mu
 
-    def variance(self, mu: Array, sigma: Array, nu: Array) -> Array:
+    def variance(self, mu: Floats, sigma: Floats, nu: Floats) -> Floats:
         return np.select([nu > 2, nu > 1], [sigma**2 * nu / (nu - 2), np.inf], np.nan)
 
-    def bulk(self, mu: Array, sigma: Array, nu: Array) -> tuple[Array, Array]:
+    def bulk(self, mu: Floats, sigma: Floats, nu: Floats) -> tuple[Floats, Floats]:
         return mu, sigma
 
-    def quantile(self, q: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+    def quantile(self, q: Floats, mu: Floats, sigma: Floats, nu: Floats) -> Floats:
         return mu + sigma * t_quantile(q, nu)
 
-    def crps(self, y: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+    def crps(self, y: Floats, mu: Floats, sigma: Floats, nu: Floats) -> Floats:
         # E|Y - y| - E|Y - Y'| / 2. Its two poles at nu = 1 cancel, and it holds down to nu = ½.
         nu = np.where(np.abs(nu - 1) < 1e-7, 1 + 1e-7, nu)
         z = (y - mu) / sigma
@@ -131,9 +144,9 @@ class StudentT(Family):
         scatter = 2 * peak**2 * nu / (nu - 1) * np.sqrt(np.pi * nu / (nu - 0.5)) / np.exp(log_rising(nu - 0.5, 0.5))
         return np.where(nu > 0.5, sigma * (distance - scatter), np.inf)
 
-    def sample(self, rng: np.random.Generator, mu: Array, sigma: Array, nu: Array) -> Array:
+    def sample(self, rng: np.random.Generator, mu: Floats, sigma: Floats, nu: Floats) -> Array:
         return mu + sigma * rng.standard_t(nu)
 
-    def total_of(self, count: Array, mu: Array, sigma: Array, nu: Array) -> Params:
+    def total_of(self, count: Numeric, mu: Numeric, sigma: Numeric, nu: Numeric) -> Params:
         # A sum of t variables is no t, but this one has its mean and variance.
         return {"mu": count * mu, "sigma": count**0.5 * sigma, "nu": nu}

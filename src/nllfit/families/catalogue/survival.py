@@ -5,7 +5,19 @@ import numpy as np
 from nllfit.families.base import Family, Parameter, Params, moments, quartiles
 from nllfit.families.catalogue.lifetimes import LogNormal, Weibull
 from nllfit.families.links import CLOGLOG, IDENTITY, LATENT, LOG, LOGIT
-from nllfit.families.maths import LOG_SQRT_2PI, Array, absolute, exp, log, log1p, log_ndtr, maximum, sqrt, where
+from nllfit.families.maths import (
+    LOG_SQRT_2PI,
+    Array,
+    Numeric,
+    absolute,
+    exp,
+    log,
+    log1p,
+    log_ndtr,
+    maximum,
+    sqrt,
+    where,
+)
 from nllfit.families.maths.special import (
     Tails,
     across_zero,
@@ -21,6 +33,7 @@ from nllfit.families.maths.special import (
 )
 from nllfit.families.numerics.quadrature import mean_and_variance
 from nllfit.families.support import POSITIVE, REAL
+from nllfit.plumbing.arrays import Floats
 
 
 class LogLogistic(Family):
@@ -31,38 +44,38 @@ class LogLogistic(Family):
     parameters = Weibull.parameters
     elsewhere = "flexsurv `llogis`, `survreg`; SciPy `fisk(shape, scale=scale)`"
 
-    def log_kernel(self, y: Array, scale: Array, shape: Array) -> Array:
+    def log_kernel(self, y: Numeric, scale: Numeric, shape: Numeric) -> Array:
         return log(shape) + sum(self.log_tails(y, scale, shape))
 
-    def log_constant(self, y: Array) -> Array:
+    def log_constant(self, y: Numeric) -> Array:
         return -log(y)
 
-    def log_tails(self, y: Array, scale: Array, shape: Array) -> Tails:
+    def log_tails(self, y: Numeric, scale: Numeric, shape: Numeric) -> Tails:
         z = shape * (log(y) - log(scale))
         return LOGIT.log(z), LOGIT.log1m(z)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         median, spread = quartiles(log(y), weights)
         return {"scale": np.exp(median), "shape": 2 * np.log(3) / spread}
 
     def known_information(self, scale: Array, shape: Array) -> Params:
         return {"scale": (shape / scale) ** 2 / 3, "shape": (np.pi**2 + 3) / (9 * shape**2)}
 
-    def mean(self, scale: Array, shape: Array) -> Array:
+    def mean(self, scale: Floats, shape: Floats) -> Floats:
         return np.where(shape > 1, scale / np.sinc(1 / shape), np.inf)
 
-    def variance(self, scale: Array, shape: Array) -> Array:
+    def variance(self, scale: Floats, shape: Floats) -> Floats:
         # E Yᵏ = scaleᵏ Γ(1 + k / shape) Γ(1 - k / shape).
         bend = sum(4 * log_gamma_bend(2 * side / shape) - 2 * log_gamma_bend(side / shape) for side in (-1, 1))
         return np.where(shape > 2, self.mean(scale, shape) ** 2 * np.expm1(bend / shape**2), np.inf)
 
-    def bulk(self, scale: Array, shape: Array) -> tuple[Array, Array]:
+    def bulk(self, scale: Floats, shape: Floats) -> tuple[Floats, Floats]:
         return scale, 1.6 * scale / shape
 
-    def mode(self, scale: Array, shape: Array) -> Array:
+    def mode(self, scale: Floats, shape: Floats) -> Array:
         return scale * (np.maximum(shape - 1, 0) / (shape + 1)) ** (1 / shape)
 
-    def quantile(self, q: Array, scale: Array, shape: Array) -> Array:
+    def quantile(self, q: Floats, scale: Floats, shape: Floats) -> Floats:
         return scale * (q / (1 - q)) ** (1 / shape)
 
 
@@ -74,20 +87,20 @@ class Gompertz(Family):
     parameters = (Parameter("rate", "location", LOG, POSITIVE), Parameter("growth", "shape", LOG, POSITIVE))
     elsewhere = "flexsurv `gompertz`, with shape = growth; SciPy `gompertz(rate / growth, scale=1 / growth)`"
 
-    def _log_cumulative_hazard(self, y: Array, rate: Array, growth: Array) -> Array:
+    def _log_cumulative_hazard(self, y: Numeric, rate: Numeric, growth: Numeric) -> Array:
         return log(rate) + log(y) + growth * y + log(expm1_ratio(-growth * y))
 
-    def _lifetime(self, cumulative_hazard: Array, rate: Array, growth: Array) -> Array:
+    def _lifetime(self, cumulative_hazard: Floats, rate: Floats, growth: Floats) -> Floats:
         return cumulative_hazard / rate * log1p_ratio(growth * cumulative_hazard / rate)
 
-    def log_kernel(self, y: Array, rate: Array, growth: Array) -> Array:
+    def log_kernel(self, y: Numeric, rate: Numeric, growth: Numeric) -> Array:
         return log(rate) + growth * y - exp(self._log_cumulative_hazard(y, rate, growth))
 
-    def log_tails(self, y: Array, rate: Array, growth: Array) -> Tails:
+    def log_tails(self, y: Numeric, rate: Numeric, growth: Numeric) -> Tails:
         log_hazard = self._log_cumulative_hazard(y, rate, growth)
         return CLOGLOG.log(log_hazard), CLOGLOG.log1m(log_hazard)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         mean, spread = moments(y, weights)
         # No one value may rule the likelihood, nor the hazard overflow. The rate is then the best for this growth.
         growth = 1 / max(1.5 * spread, (y.max() - mean) / 3, y.max() / 300)
@@ -96,25 +109,25 @@ class Gompertz(Family):
     def known_information(self, rate: Array, growth: Array) -> Params:
         return {"rate": 1 / rate**2}
 
-    def _moments(self, rate: Array, growth: Array) -> tuple[Array, Array]:
-        def node(u: Array) -> tuple[Array, Array]:  # The cumulative hazard is a standard exponential, and u its log.
+    def _moments(self, rate: Floats, growth: Floats) -> tuple[Floats, Floats]:
+        def node(u: Floats) -> tuple[Floats, Floats]:  # The cumulative hazard is a standard exponential, and u its log.
             return self._lifetime(np.exp(u), rate, growth), u - np.exp(u)
 
         return mean_and_variance(node, np.linspace(-32, 4, 91), rate, growth)
 
-    def mean(self, rate: Array, growth: Array) -> Array:
+    def mean(self, rate: Floats, growth: Floats) -> Floats:
         return self._moments(rate, growth)[0]
 
-    def variance(self, rate: Array, growth: Array) -> Array:
+    def variance(self, rate: Floats, growth: Floats) -> Floats:
         return self._moments(rate, growth)[1]
 
-    def bulk(self, rate: Array, growth: Array) -> tuple[Array, Array]:
+    def bulk(self, rate: Floats, growth: Floats) -> tuple[Floats, Floats]:
         return self._lifetime(np.log(2), rate, growth), 1 / (rate + growth)
 
-    def mode(self, rate: Array, growth: Array) -> Array:
+    def mode(self, rate: Floats, growth: Floats) -> Array:
         return np.maximum(np.log(growth / rate), 0) / growth
 
-    def quantile(self, q: Array, rate: Array, growth: Array) -> Array:
+    def quantile(self, q: Floats, rate: Floats, growth: Floats) -> Floats:
         return self._lifetime(-np.log1p(-q), rate, growth)
 
 
@@ -142,44 +155,44 @@ class GeneralizedGamma(Family):
     special_cases = (LogNormal, Weibull)
     elsewhere = "flexsurv `gengamma`, with Q = shape"
 
-    def log_kernel(self, y: Array, mu: Array, sigma: Array, shape: Array) -> Array:
+    def log_kernel(self, y: Numeric, mu: Numeric, sigma: Numeric, shape: Numeric) -> Array:
         w, is_near = (log(y) - mu) / sigma, absolute(shape) < _NEARLY_LOGNORMAL
         excess = where(is_near, shape**2 / 12 - shape**6 / 360, stirling_error(where(is_near, 1.0, shape) ** -2))
         return -(w**2) * exp_bend(shape * w) - log(sigma) - LOG_SQRT_2PI - excess
 
-    def log_constant(self, y: Array) -> Array:
+    def log_constant(self, y: Numeric) -> Array:
         return -log(y)
 
-    def log_tails(self, y: Array, mu: Array, sigma: Array, shape: Array) -> Tails:
+    def log_tails(self, y: Numeric, mu: Numeric, sigma: Numeric, shape: Numeric) -> Tails:
         w, is_near = (log(y) - mu) / sigma, absolute(shape) < _NEARLY_LOGNORMAL
         far = where(is_near, 1.0, shape)
         lower, upper = gamma_tails(far**-2, far * where(is_near, 0.0, w) - 2 * log(absolute(far)))
         logcdf, logsf = _nearly_normal_tails(w, where(is_near, shape, 0.0))
         return where(is_near, logcdf, where(far > 0, lower, upper)), where(is_near, logsf, where(far > 0, upper, lower))
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         return LogNormal().start(y, weights) | {"shape": 0.1}
 
-    def _log_moment(self, power: Array, shape: Array) -> Array:
+    def _log_moment(self, power: Floats, shape: Floats) -> Floats:
         """log E exp(power × w), for w = (log y - mu) / sigma."""
         shape = np.where(np.abs(shape) < _LEAST_SHAPE, _LEAST_SHAPE, shape)
         return np.where(power * shape > -1, log_rising(shape**-2, power / shape), np.inf)
 
-    def mean(self, mu: Array, sigma: Array, shape: Array) -> Array:
+    def mean(self, mu: Floats, sigma: Floats, shape: Floats) -> Floats:
         return np.exp(mu + self._log_moment(sigma, shape))
 
-    def variance(self, mu: Array, sigma: Array, shape: Array) -> Array:
+    def variance(self, mu: Floats, sigma: Floats, shape: Floats) -> Floats:
         first, second = self._log_moment(sigma, shape), self._log_moment(2 * sigma, shape)
         return np.where(second < np.inf, np.exp(2 * (mu + first)) * np.expm1(second - 2 * first), np.inf)
 
-    def bulk(self, mu: Array, sigma: Array, shape: Array) -> tuple[Array, Array]:
+    def bulk(self, mu: Floats, sigma: Floats, shape: Floats) -> tuple[Floats, Floats]:
         return np.exp(mu), sigma * np.sqrt(1 + shape**2 / 2) * np.exp(mu)
 
-    def mode(self, mu: Array, sigma: Array, shape: Array) -> Array:
+    def mode(self, mu: Floats, sigma: Floats, shape: Floats) -> Array:
         return np.where(sigma * shape < 1, np.exp(mu - sigma**2 * log1p_ratio(-sigma * shape)), 0.0)
 
 
-def _nearly_normal_tails(w: Array, shape: Array) -> Tails:
+def _nearly_normal_tails(w: Numeric, shape: Numeric) -> Tails:
     """Temme's uniform expansion of the gamma's tails (DLMF 8.12.8), to its second coefficient."""
     x = shape * w
     z = w * sqrt(2 * exp_bend(x))

@@ -13,6 +13,7 @@ from nllfit.families.links import LOG, LOGIT_FROM_ONE
 from nllfit.families.maths import (
     LOG_SQRT_2PI,
     Array,
+    Numeric,
     exp,
     expm1,
     floor,
@@ -36,6 +37,7 @@ from nllfit.families.maths.special import (
 )
 from nllfit.families.numerics.scatter import scatter
 from nllfit.families.support import NON_NEGATIVE, POSITIVE
+from nllfit.plumbing.arrays import Bools, Floats
 
 _MOST_TERMS = 2000
 _FEW_ROWS = 256
@@ -67,13 +69,13 @@ class Tweedie(Family):
     def options(self) -> dict[str, Any]:
         return {"power": self.power} if self.power else {}
 
-    def _compound(self, mu: Array, phi: Array, power: Array) -> tuple[Array, Array]:
+    def _compound(self, mu: Numeric, phi: Numeric, power: Numeric) -> tuple[Array, Array]:
         """The log of the expected number of amounts, and the shape of each."""
         power = self.power or power
         rest = maximum(2 - power, 1e-15)
         return rest * log(mu) - log(phi) - log(rest), rest / maximum(power - 1, 1e-15)
 
-    def log_kernel(self, y: Array, mu: Array, phi: Array, power: Array = None) -> Array:
+    def log_kernel(self, y: Numeric, mu: Numeric, phi: Numeric, power: Any = None) -> Array:
         # The density is the one that y would have at mu = y, times exp(-deviance / 2 phi).
         p, amount = self.power or power, where(y > 0, y, 1.0)
         log_peak, shape = self._compound(amount, phi, power)
@@ -84,42 +86,42 @@ class Tweedie(Family):
         density = _log_saturated(where(y > 0, log_peak, _SKIPPED), shape) - log(amount) - deviance
         return where(y > 0, density, -exp(self._compound(mu, phi, power)[0]))
 
-    def log_tails(self, y: Array, mu: Array, phi: Array, power: Array = None) -> Tails:
+    def log_tails(self, y: Numeric, mu: Numeric, phi: Numeric, power: Any = None) -> Tails:
         log_rate, shape = self._compound(mu, phi, power)
         log_ratio = log(where(y > 0, y, mu)) - log(mu)
         away = _log_outer_tail(where(y > 0, log_rate, _SKIPPED), shape, log_ratio)
         is_lower = (y == 0) | (log_ratio < 0)
         return from_one_tail(where(is_lower, logaddexp(-exp(log_rate), away), away), is_lower)
 
-    def start(self, y: Array, weights: Array) -> Params:
+    def start(self, y: Floats, weights: Floats) -> Params:
         mean, spread = moments(y, weights)
         mean, zeros = mean or 0.1, np.average(y == 0, weights=weights)
         # The share of zeros gives the expected number of amounts, and the variance then gives the power.
         power = self.power or (np.clip(2 + (mean / spread) ** 2 / np.log(zeros), 1.3, 1.8) if 0 < zeros < 1 else 1.6)
         return {"mu": mean, "phi": spread**2 / mean**power} | ({} if self.power else {"power": power})
 
-    def known_information(self, mu: Array, phi: Array, power: Array = None) -> Params:
+    def known_information(self, mu: Array, phi: Array, power: Any = None) -> Params:
         return {"mu": 1 / self.variance(mu, phi, power)}
 
-    def mean(self, mu: Array, phi: Array, power: Array = None) -> Array:
+    def mean(self, mu: Floats, phi: Floats, power: Any = None) -> Floats:
         return mu
 
-    def variance(self, mu: Array, phi: Array, power: Array = None) -> Array:
+    def variance(self, mu: Floats, phi: Floats, power: Any = None) -> Floats:
         return phi * mu ** (self.power or power)
 
-    def crps(self, y: Array, mu: Array, phi: Array, power: Array = None) -> Array:
+    def crps(self, y: Floats, mu: Floats, phi: Floats, power: Any = None) -> Floats:
         log_rate, shape = self._compound(mu, phi, power)
         log_ratio = np.log(np.where(y > 0, y / mu, 1.0))
         overshoot = np.exp(_log_overshoot(np.where(y > 0, log_rate, _SKIPPED), shape, log_ratio))
         overshoot += np.exp(-np.exp(log_rate)) * np.where(y < mu, np.maximum(y, 0) / mu, 0)
         return np.abs(y - mu) + mu * (2 * overshoot - _scatter(np.exp(log_rate), shape))
 
-    def sample(self, rng: np.random.Generator, mu: Array, phi: Array, power: Array = None) -> Array:
+    def sample(self, rng: np.random.Generator, mu: Floats, phi: Floats, power: Any = None) -> Array:
         log_rate, shape = self._compound(mu, phi, power)
         rate = np.minimum(np.exp(log_rate), 1e18)
         return rng.gamma(rng.poisson(rate) * shape, mu / (rate * shape))
 
-    def total_of(self, count: Array, mu: Array, phi: Array, power: Array = None) -> Params:
+    def total_of(self, count: Numeric, mu: Numeric, phi: Numeric, power: Any = None) -> Params:
         summed = {"mu": count * mu, "phi": phi * count ** (1 - (self.power or power))}
         return summed if self.power else summed | {"power": power}
 
@@ -147,27 +149,29 @@ def _log_series(term: Callable[..., Array], log_peak: Array, shape: Array, sides
         terms = term(first[..., None] + k * stride[..., None], *(np.asarray(value)[..., None] for value in arguments))
         return logsumexp(np.where(k + 1 <= count[..., None], terms, -1e30)) + log(stride)
 
-    def step(k: Array, total: Array, first: Array, stride: Array, *arguments: Array) -> Array:
+    def step(k: Floats, total: Floats, first: Floats, stride: Floats, *arguments: Floats) -> Floats:
         return logaddexp(total, term(first + (k - 1) * stride, *arguments))
 
     return count_down(step, count, -1e30, first, stride, *arguments) + log(stride)
 
 
 @looping
-def _log_saturated(log_peak: Array, shape: Array) -> Array:
+def _log_saturated(log_peak: Numeric, shape: Numeric) -> Array:
     """log of y times the density at y, when mu = y."""
 
-    def term(n: Array, log_peak: Array, shape: Array) -> Array:
+    def term(n: Numeric, log_peak: Numeric, shape: Numeric) -> Array:
         gap = log_peak - log(n)
         return n * (1 + shape) * (gap - expm1(gap)) - stirling_error(n) - stirling_error(n * shape)
 
     return _log_series(term, log_peak, shape, (1.0, 1.0), log_peak, shape) + log(shape) / 2 - 2 * LOG_SQRT_2PI
 
 
-def _log_outer_series(given_number: Callable[..., Array], log_rate: Array, shape: Array, log_ratio: Array) -> Array:
+def _log_outer_series(
+    given_number: Callable[..., Numeric], log_rate: Numeric, shape: Numeric, log_ratio: Numeric
+) -> Array:
     """The log expectation, over the number of amounts, of something that lies further from mu than y = mu × ratio."""
 
-    def term(n: Array, log_rate: Array, shape: Array, log_ratio: Array) -> Array:
+    def term(n: Numeric, log_rate: Numeric, shape: Numeric, log_ratio: Numeric) -> Array:
         log_poisson = log_gamma_kernel(n, log_rate - log(n)) - log(n)
         return log_poisson + given_number(n * shape, log_ratio + log_rate + log(shape), log_ratio < 0)
 
@@ -177,17 +181,17 @@ def _log_outer_series(given_number: Callable[..., Array], log_rate: Array, shape
 
 
 @looping
-def _log_outer_tail(log_rate: Array, shape: Array, log_ratio: Array) -> Array:
+def _log_outer_tail(log_rate: Numeric, shape: Numeric, log_ratio: Numeric) -> Array:
     """log P(0 < Y ≤ y) if y < mu, and otherwise log P(Y > y)."""
     return _log_outer_series(
         lambda a, log_x, is_lower: where(is_lower, *gamma_tails(a, log_x)), log_rate, shape, log_ratio
     )
 
 
-def _log_overshoot(log_rate: Array, shape: Array, log_ratio: Array) -> Array:
+def _log_overshoot(log_rate: Floats, shape: Floats, log_ratio: Floats) -> Floats:
     """log of how far a positive Y is expected to lie beyond y, on the side away from mu, in units of mu."""
 
-    def of_gamma(a: Array, log_x: Array, is_lower: Array) -> Array:
+    def of_gamma(a: Floats, log_x: Floats, is_lower: Bools) -> Floats:
         x = np.exp(log_x)
         excess = (x - a) * (special.gammainc(a, x) - ~is_lower) + np.exp(log_gamma_kernel(a, log_x - np.log(a)))
         return np.log(np.maximum(excess, 0))
@@ -195,10 +199,10 @@ def _log_overshoot(log_rate: Array, shape: Array, log_ratio: Array) -> Array:
     return _log_outer_series(of_gamma, log_rate, shape, log_ratio) - log_rate - np.log(shape)
 
 
-def _scatter(rate: Array, shape: Array) -> Array:
+def _scatter(rate: Floats, shape: Floats) -> Floats:
     """E|Y - Y'| / 2 in units of mu."""
 
-    def log_power(t: Array) -> Array:
+    def log_power(t: Floats) -> Floats:
         log_modulus, angle = -shape / 2 * np.log1p(t**2), shape * np.arctan(t)
         return 2 * rate * (np.expm1(log_modulus) - 2 * np.exp(log_modulus) * np.sin(angle / 2) ** 2)
 

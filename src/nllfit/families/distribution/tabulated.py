@@ -46,7 +46,7 @@ def tabulated_quantiles(family: Family, raw: Floats, covariance: Floats, levels:
         return found
     with np.errstate(all="ignore"):
         region = _Region.around(family, raw, covariance)
-        tables = [region and region.tabulate(level, len(raw) // _ROWS_PER_ENTRY) for level in levels]
+        tables = [region.tabulate(level, len(raw) // _ROWS_PER_ENTRY) if region else None for level in levels]
 
     def fill(rows: slice) -> None:
         assert region

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.families.numerics import log_tails, logpdf, natural, point_mass, take
 from nllfit.families.numerics.quadrature import NODES, gauss_rules, piece, rough_edges
 from nllfit.families.numerics.quantiles import landmarks
+from nllfit.plumbing.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from nllfit.families.base import Family, Params
@@ -20,14 +20,14 @@ _IN_CACHE = 8192
 """So many distributions, each at all the nodes of a piece, fit in a processor's cache."""
 
 
-def integrate_crps(family: Family, y: Array, params: Params) -> Array:
+def integrate_crps(family: Family, y: Floats, params: Params) -> Floats:
     """∫ (F(x) - [x ≥ y])² dx."""
     widest = max(value.size for value in params.values())
     parts = np.array_split(np.arange(len(y)), min(-(-widest // _IN_CACHE), len(y)))
     return np.concatenate([_integrate(family, y[rows], take(params, rows)) for rows in parts])
 
 
-def _integrate(family: Family, y: Array, params: Params) -> Array:
+def _integrate(family: Family, y: Floats, params: Params) -> Floats:
     score, rows = _refine(family, y, params, rough_edges(family, params), 3)
     if len(rows) and family.support.discrete:
         some = take(params, rows)
@@ -39,7 +39,7 @@ def _integrate(family: Family, y: Array, params: Params) -> Array:
     return score
 
 
-def _refine(family: Family, y: Array, params: Params, edges: Array, attempts: int) -> tuple[Array, Array]:
+def _refine(family: Family, y: Floats, params: Params, edges: Floats, attempts: int) -> tuple[Floats, Ints]:
     """The score from the density, with pieces halved until they find all the mass, and the rows where they never do."""
     support, score, rows = family.support, np.empty(len(y)), np.arange(len(y))
     edges = np.sort(np.vstack([edges, y]).clip(edges.min(axis=0), edges.max(axis=0)), axis=0)
@@ -54,7 +54,7 @@ def _refine(family: Family, y: Array, params: Params, edges: Array, attempts: in
     return score, rows
 
 
-def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tuple[Array, Array]:
+def _from_density(family: Family, y: Floats, params: Params, edges: Floats) -> tuple[Floats, Floats]:
     """The score as 2 E[([y < Y] - F(Y)) (Y - y)], and its likely error. At a point mass, F is half way up the step.
 
     F is built up from the density as the pieces go by. That needs no tails, which cost many times as much.
@@ -69,7 +69,8 @@ def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tup
     if support.discrete:  # Each piece holds the counts above one edge, up to the next.
         done, edges = np.zeros(len(y)) + lower - 1, np.floor(edges.clip(lower, upper))
     else:
-        done, *edges = support.to_real(edges.clip(lower, upper))
+        stretched = support.to_real(edges.clip(lower, upper))
+        done, edges = stretched[0], stretched[1:]
     for edge in edges:
         is_unfinished = np.abs(1 - top - cdf) > _TOLERANCE / 50 * np.fmin(np.abs(score) / distance, 0.5)
         if not len(rows := np.flatnonzero((edge > done) & is_unfinished)):
@@ -84,7 +85,7 @@ def _from_density(family: Family, y: Array, params: Params, edges: Array) -> tup
     return np.maximum(2 * score, 0), lost * np.where(cdf + top > 0.5, distance, np.inf)
 
 
-def _from_tails(family: Family, y: Array, params: Params) -> Array:
+def _from_tails(family: Family, y: Floats, params: Params) -> Floats:
     """For a density with a pole, a kink or very heavy tails, or for counts so large that their masses lose digits.
 
     With G the tail that points away from a centre, the score is |y - centre| + ∫ G² - 2 ∫ G, the last taken between
@@ -125,7 +126,7 @@ def _from_tails(family: Family, y: Array, params: Params) -> Array:
     return np.where(np.isinf(centre), np.inf, total)
 
 
-def _beyond(family: Family, x: Array, centre: Array, params: Params, side: int) -> Array:
+def _beyond(family: Family, x: Floats, centre: Floats, params: Params, side: int) -> Floats | float:
     """∫ G² past an outer landmark, if G goes on falling like a power. It diverges unless the power is above ½."""
     if np.isfinite((family.support.lower, family.support.upper)[side]):
         return 0.0

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.families.numerics import logpdf, point_mass, take
 from nllfit.families.numerics.quantiles import LANDMARKS, landmarks
+from nllfit.plumbing.arrays import Floats
 
 if TYPE_CHECKING:
     from nllfit.families.base import Family, Params
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
-def search_mode(family: Family, params: Params, candidates: Array = None) -> Array:
+def search_mode(family: Family, params: Params, candidates: Floats | None = None) -> Floats:
     """The highest point of the density, or the point mass of a continuous family that has one worth the name.
 
     Rows may have any shape. The axes of `candidates` are in reverse: the candidates first, then the rows' last.
@@ -38,11 +38,11 @@ def search_mode(family: Family, params: Params, candidates: Array = None) -> Arr
     return modes.reshape(shape)
 
 
-def _peak(family: Family, params: Params, points: Array) -> Array:
+def _peak(family: Family, params: Params, points: Floats) -> Floats:
     """The best of some sorted points, then a golden-section search around it."""
     whole = np.round if family.support.discrete else np.asarray
 
-    def height(y: Array) -> Array:
+    def height(y: Floats) -> Floats:
         return logpdf(family, whole(y), params)
 
     columns = np.arange(points.shape[1])

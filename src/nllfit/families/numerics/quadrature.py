@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.families.numerics import logpdf, natural
 from nllfit.families.numerics.quantiles import stretched_bulk
 from nllfit.plumbing.arrays import Floats, Ints
@@ -78,7 +77,9 @@ def sum_down(log_term: Callable[[Floats, Ints], Floats], last: Floats, edges: Fl
     return total
 
 
-def mean_and_variance(node: Callable[[Array], tuple[Array, Array]], grid: Array, *params: Array) -> tuple[Array, Array]:
+def mean_and_variance(
+    node: Callable[[Floats], tuple[Floats, Floats]], grid: Floats, *params: Floats
+) -> tuple[Floats, Floats]:
     """The mean and variance of some values. `node` gives them, and the logs of their weights, up to a constant."""
     rows, sums = np.broadcast(*params), 0.0
     for points in np.array_split(grid, min(1 + len(grid) * rows.size // 100_000, len(grid) // 8)):

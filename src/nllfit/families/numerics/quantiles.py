@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from nllfit.families.maths import Array
 from nllfit.families.numerics import log_tails, logpdf, natural, normal_score, point_mass, take
+from nllfit.plumbing.arrays import Floats
 
 if TYPE_CHECKING:
     from nllfit.families.base import Family, Params
@@ -21,7 +21,7 @@ _LARGEST_EXPONENT = 128
 """Strides grow ever faster, up to this power of two, so that counts of any size are reached without overflow."""
 
 
-def quantile_at(family: Family, q: Array, params: Params) -> Array:
+def quantile_at(family: Family, q: Floats, params: Params) -> Floats:
     """The quantile at any level from 0 to 1."""
     lower, upper = family.limits(**natural(params))
     levels = np.where((q > 0) & (q < 1), q, 0.5)
@@ -36,7 +36,7 @@ def quantile_at(family: Family, q: Array, params: Params) -> Array:
     return np.where(q == 0, lower, np.where(q == 1, upper, inside))
 
 
-def search_quantile(family: Family, q: Array, params: Params) -> Array:
+def search_quantile(family: Family, q: Floats, params: Params) -> Floats:
     """The least y with cdf(y) ≥ q."""
     support, z = family.support, special.ndtri(q)
     origin, stride = stretched_bulk(family, params)
@@ -49,7 +49,8 @@ def search_quantile(family: Family, q: Array, params: Params) -> Array:
     z = np.minimum(z, _FURTHEST_START) if support.discrete else z
     q, start, stride = np.broadcast_arrays(q, origin + stride * z, stride)
     if support.discrete:
-        return _discrete_quantile(family, q, np.round(np.fmax(support.from_real(start)[0], 0)), params)
+        first_trial: Floats = np.fmax(support.from_real(start)[0], 0)
+        return _discrete_quantile(family, q, first_trial.round(), params)
     is_below_top = q <= 1 - point_mass(family, params, is_upper=True)
     result = np.where(is_below_top, float(support.lower), support.upper)
     rows = np.flatnonzero((q > point_mass(family, params)) & is_below_top)
@@ -57,7 +58,7 @@ def search_quantile(family: Family, q: Array, params: Params) -> Array:
     return result
 
 
-def stretched_bulk(family: Family, params: Params) -> tuple[Array, Array]:
+def stretched_bulk(family: Family, params: Params) -> tuple[Floats, Floats]:
     """A rough centre and spread, on the real line over which the support is stretched."""
     support, (centre, spread) = family.support, family.bulk(**natural(params))
     centre = np.where(np.isfinite(centre), centre, 1.0)  # A tail too heavy for floats still has a middle.
@@ -67,7 +68,7 @@ def stretched_bulk(family: Family, params: Params) -> tuple[Array, Array]:
     return origin, spread if support.lower == -np.inf else np.fmin(spread / support.from_real(origin)[1], 1.0)
 
 
-def landmarks(family: Family, params: Params) -> Array:
+def landmarks(family: Family, params: Params) -> Floats:
     """Sorted points, (landmarks, rows), between which a distribution is smooth and beyond which it has no mass."""
     rows = len(params[family.parameters[0].name])
     mass = point_mass(family, params) + np.zeros(rows)
@@ -75,12 +76,12 @@ def landmarks(family: Family, params: Params) -> Array:
     return np.array([family.quantile(level, **params) for level in levels])
 
 
-def _newton_step(log_density: Array, score: Array, target: Array) -> Array:
+def _newton_step(log_density: Floats, score: Floats, target: Floats) -> Floats:
     """The change in y that would take its normal score to the target."""
     return (target - score) / (np.exp(log_density + score**2 / 2) * np.sqrt(2 * np.pi))
 
 
-def _discrete_quantile(family: Family, q: Array, trial: Array, params: Params) -> Array:
+def _discrete_quantile(family: Family, q: Floats, trial: Floats, params: Params) -> Floats:
     """A few of Newton's steps. If those fail, stride out until the answer is bracketed, and bisect."""
     lower, upper = family.limits(**natural(params))
     short, enough = np.full(len(q), -1.0) + lower, np.zeros(len(q)) + upper
@@ -108,7 +109,7 @@ def _discrete_quantile(family: Family, q: Array, trial: Array, params: Params) -
     return enough
 
 
-def _continuous_quantile(family: Family, q: Array, t: Array, spread: Array, params: Params) -> Array:
+def _continuous_quantile(family: Family, q: Floats, t: Floats, spread: Floats, params: Params) -> Floats:
     """Newton's method inside a shrinking bracket, on scales where the CDF is close to a straight line."""
     support, target, stride = family.support, special.ndtri(q), spread.copy()
     low, high, last_miss = np.full(len(q), -np.inf), np.full(len(q), np.inf), np.full(len(q), np.inf)

@@ -6,11 +6,11 @@ import numpy as np
 
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
-from nllfit.families.maths import Array
 from nllfit.families.maths.special import log1p_ratio
+from nllfit.plumbing.arrays import Floats
 
 
-def scatter(log_power: Callable[[Array], Array], log_floor: Array, variance: Array, step: float = 0.05) -> Array:
+def scatter(log_power: Callable[[Floats], Floats], log_floor: Floats, variance: Floats, step: float = 0.05) -> Floats:
     """∫ (1 - |φ(t)|²) / (π t²) dt, for a characteristic function φ. log |φ|² falls from 0 towards `log_floor`.
 
     What is integrated is the difference from a curve that has the same two ends and a known integral.
@@ -24,14 +24,14 @@ def scatter(log_power: Callable[[Array], Array], log_floor: Array, variance: Arr
     return np.where(variance > 0, total * height / (np.pi * knee), 0.0)
 
 
-def count_crps(family: Family, y: Array, params: Params, mu: Array, alpha: Array) -> Array:
+def count_crps(family: Family, y: Floats, params: Params, mu: Floats, alpha: Floats | float) -> Floats:
     """For a count with variance mu + alpha mu².
 
     That is the negative binomial, the Poisson at alpha = 0, and the binomial at alpha = -1 / trials.
     """
     variance = np.maximum(mu + alpha * mu**2, 0)
 
-    def log_power(t: Array) -> Array:
+    def log_power(t: Floats) -> Floats:
         # The integral runs over half a period of φ, as t = 2 tan(angle / 2).
         first_order = 4 * variance / (1 + 4 / t**2)
         return -first_order * log1p_ratio(np.maximum(alpha * first_order, -1))
@@ -39,4 +39,4 @@ def count_crps(family: Family, y: Array, params: Params, mu: Array, alpha: Array
     log_mass, logcdf = numerics.logpdf(family, np.floor(y), params), numerics.log_tails(family, y, params)[0]
     shortfall = np.where(log_mass > -np.inf, mu * (1 + alpha * np.floor(y)) * np.exp(log_mass), 0.0)
     distance = (y - mu) * (2 * np.exp(logcdf) - 1) + 2 * shortfall
-    return np.maximum(distance - scatter(log_power, log_power(np.float64(np.inf)), variance), 0)
+    return np.maximum(distance - scatter(log_power, log_power(np.array(np.inf)), variance), 0)
