@@ -113,10 +113,11 @@ def test_a_value_past_a_moving_end_rejects_the_step(spelling):
     assert np.isfinite(result.nll[0]) and result.nll[1] == np.inf
 
 
-def test_a_likelihood_with_no_maximum_is_no_fit():
+def test_a_likelihood_with_no_maximum_stops_at_the_uniform():
     y = nf.distribution("generalized_pareto", sigma=1, xi=-0.3).sample(15, seed=0)[:, 0]
-    with pytest.raises(nf.ConvergenceError):
-        nf.fit("y ~ 1", {"y": y}, "generalized_pareto")
+    with pytest.warns(nf.FitWarning, match="xi goes to its limit of -1"):
+        model = nf.fit("y ~ 1", {"y": y}, "generalized_pareto")
+    assert model.loglik == pytest.approx(-len(y) * np.log(y.max()), abs=0.05)
 
 
 def test_a_hurdle_returns_zero_at_exactly_its_chance():
