@@ -117,7 +117,9 @@ def test_a_likelihood_with_no_maximum_stops_at_the_uniform():
     y = nf.distribution("generalized_pareto", sigma=1, xi=-0.3).sample(15, seed=0)[:, 0]
     with pytest.warns(nf.FitWarning, match="xi goes to its limit of -1"):
         model = nf.fit("y ~ 1", {"y": y}, "generalized_pareto")
-    assert model.loglik == pytest.approx(-len(y) * np.log(y.max()), abs=0.05)
+    # The barrier holds xi a little inside its limit, so the fit falls just short of the uniform's likelihood.
+    assert -1 <= model.predict({"y": [1.0]}).params["xi"][0] < -0.9
+    assert 0 <= -len(y) * np.log(y.max()) - model.loglik < 0.2
 
 
 def test_a_hurdle_returns_zero_at_exactly_its_chance():
