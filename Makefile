@@ -10,9 +10,10 @@ demo: .venv-demo/installed
 test: .venv/installed
 	.venv/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-# On the oldest version of each dependency that pyproject.toml allows. Use the oldest Python too, for which they have wheels.
+# On the oldest version of each dependency that pyproject.toml allows. Use the oldest Python too, for which they have
+# wheels. Their own dependencies are the newest, which deprecate some of what they call.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	.venv-oldest/bin/pytest -q -W ignore::DeprecationWarning -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -68,7 +68,8 @@ class DaskSource(Source):
 
 def _with_typed_keys(frame: Any) -> Any:
     """Dask makes a category of a column that folders such as year=2024 give. It is typed as it is from a path."""
-    keys = {key for step in frame.expr.walk() for key in getattr(step, "_dataset_info", {}).get("partition_names", ())}
+    reads = [step for step in frame.expr.walk() if hasattr(type(step), "_dataset_info")]
+    keys = {key for read in reads for key in read._dataset_info.get("partition_names", ())}
     for name, dtype in frame.dtypes.items():
         if name in keys and isinstance(dtype, pd.CategoricalDtype):
             values = from_arrow(as_typed(list(map(str, dtype.categories))))
