@@ -68,6 +68,7 @@ def test_encoding_and_a_row_of_totals(run):
     assert code == 0 and "город[T.Львів]" in output and messages.startswith("Warning: Line 6 of rows.csv")
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_predict_passes_every_row_and_column_through(run, model):
     code, output, _ = run("predict", "model", "new.csv", "--quantiles", "0.25", "--level", 0.8)
     rows = list(csv.reader(io.StringIO(output)))
@@ -93,10 +94,12 @@ def test_predict_passes_every_row_and_column_through(run, model):
     ],
 )
 @pytest.mark.parametrize("source", ["in.csv", "in.parquet"])
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_the_ending_chooses_the_format(run, model, name, read, source):
     rows = pd.DataFrame({"n": [2**60 + 1, 2, 3], "income": [500.25, np.nan, 900], "code": ["01", "x\ty", "é"]})
     getattr(rows, f"to_{source[3:]}")(source, index=False)
-    assert run("predict", "model", source, "--out", name) == (0, "", "")
+    code, output, messages = run("predict", "model", source, "--out", name)
+    assert (code, output) == (0, "") and messages.startswith("Warning: Some rows have inputs unlike those fitted")
     pd.testing.assert_frame_equal((found := read(name))[list(rows)], rows)
     assert_allclose(found["mean"], model.predict(rows).mean(), rtol=1e-14)
 

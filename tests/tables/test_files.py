@@ -106,7 +106,7 @@ SAVED = {
     "aligned with tabs": lambda t: text(t, sep="\t").replace("\t", "\t\t", 33),
     "tabs after some lines": lambda t: text(t, sep="\t").replace("\n", "\t\t\n", 9),
     "row names from R": lambda t: t.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),
-    "row names between tabs": lambda t: t.rename("flat {}".format).to_csv(sep="\t", index_label=False),
+    "unbreakable spaces": lambda t: text(t).replace(", DC", ",\u00a0DC", 2),
     "header as a comment": lambda t: "# " + text(t, sep=" "),
     "many comments": lambda t: "# The rent and area, in no order\n" * 300 + text(t),
     "long preamble": lambda t: "".join(f"Step {n}: {'check ' * (n % 9)}the rent\n" for n in range(90)) + text(t),
@@ -185,6 +185,11 @@ def test_another_alphabet(save):
         nf.File(path, encoding="rot13")
 
 
+def test_a_header_that_is_one_name_short(save):
+    with pytest.warns(nf.FitWarning, match="one name short"):
+        assert list(open_table(save("x\ty\nFiat 128\t1\t2\nValiant\t3\t4\n"), ["x"]).numbers("x")) == [1, 3]
+
+
 def test_lines_that_lost_their_last_tabs(save):
     with pytest.warns(nf.FitWarning, match="stop short"):
         table = open_table(save("y\tx\tk\n1\t2\ta\n2\t\tb\n3\t4\n4\n5\t6\tc\n"), ["x"])
@@ -256,6 +261,7 @@ def test_values(save, content, options, expected):
         ("y x\n1 2\n3 4\n5\n6 7\n", r"Line 4 .* has 1 value"),
         ("y,x,k\n1,2,a\n3,4,b\n5,6", r"Line 4 .* has 2 value"),
         ('y,x\n1,"a\n2,"b\n3,c\n', "Line 2 .* quote that is not closed"),
+        ("id,y,x\n#1,1,2\n#2,3\n#3,5,6\n", "Line 3 .* has 2 value"),
         (b"<stata_dta> cut short", "Cannot read"),
         ("y,x\n1,$12\n2,€15\n", "'€15' in data row 2"),
         ("y,x\n1,north\n2,south\n3,North\n", r"'North' in data row 3 .*only in case from 'north'.*--keep-case"),
@@ -330,6 +336,7 @@ def test_levels(save, words, options, levels):
         ([False, True], ["yes", "NO"], [1, 0]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_a_factor_matches_the_models_levels_however_its_column_looks(save, levels, words, places):
     codes = np.arange(4 * len(levels)) // 4
     model = nf.fit("y ~ C(k)", {"k": [levels[code] for code in codes], "y": codes + np.resize([-0.5, 0.5], len(codes))})

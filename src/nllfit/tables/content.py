@@ -36,12 +36,13 @@ class Content:
     def converted(self, content: bytes) -> "Content":
         return replace(self, place=content, version=_version(content))
 
-    @property
     def size(self) -> int:
         """In bytes once unpacked, to judge by its start."""
         with _reading(self.name), self._packed() as packed:
             stream = _unpacking(packed)
-            return self.version[0] if stream is packed else self.version[0] * len(stream.read(2**22)) // packed.tell()
+            size = self.version[0] if stream is packed else self.version[0] * len(stream.read(2**24)) // packed.tell()
+        self.check_unpacked(size)
+        return size
 
     @contextmanager
     def opened(self) -> Iterator[pa.NativeFile]:

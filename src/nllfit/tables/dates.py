@@ -1,6 +1,7 @@
 """The one reader of dates. Each way of writing one is rewritten as year-month-day, and that alone is converted."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,9 @@ def read_dates(
         if column.dtype.kind == "M":
             return (column if local or column.dt.tz is None else column.dt.tz_convert("UTC")).dt.tz_localize(None)
         values = pa.array([None if pd.isna(value) else str(value) for value in column.tolist()], pa.string())
+    with suppress(pa.ArrowInvalid):  # Arrow is much quicker with ISO dates that have no zone, but slow to fail.
+        values[:20].cast(pa.timestamp("us"))
+        return values.cast(pa.timestamp("us")).to_pandas()
     quote = quote or (lambda chosen: f"There is a date {values[int(chosen.argmax())].as_py()!r}")
     words = pc.ascii_lower(pc.utf8_trim_whitespace(values))
     day_first = is_day_first(words, quote) if day_first is None else day_first

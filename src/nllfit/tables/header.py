@@ -7,8 +7,8 @@ from nllfit.errors import InputError
 
 
 def tidy(text: str) -> str:
-    """Without stray spaces, and with accents spelled one way."""
-    return unicodedata.normalize("NFC", text.strip())
+    """Without stray spaces, and with accents and spaces spelled one way."""
+    return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
 
 def fold(name: str) -> str:

@@ -64,6 +64,8 @@ class Delimited(Origin):
             below = b"".join(start.splitlines(keepends=True)[header.lines : header.lines + _SAMPLE_ROWS])
             width = len(header.cells) or 1
             top = Margin(Rows.split(below, header.separator).of_table(width), width)
+        if header.names_rows and not start.startswith(b'"'):  # Quotes mark it as R's.
+            notes.append(f"The header of {name} is one name short, so each row's first value was taken for its name.")
         if count := top.units():
             notes.append(f"{_shown(name, header.lines, top.rows, 0)} was taken for units, and left out.")
             header = header._replace(lines=header.lines + int(top.rows.lines[count - 1]) + 1)

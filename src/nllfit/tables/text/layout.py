@@ -28,6 +28,7 @@ class Header(NamedTuple):
     fit: float = 0
     """The share of the next rows that are as wide."""
     words: int = 0
+    names_rows: bool = False
 
     @property
     def fits(self) -> bool:
@@ -60,16 +61,16 @@ def find_header(start: bytes, wanted: Collection[str], is_sheet: bool) -> Header
 def _best_row(text: bytes, separator: str, folded: set[str]) -> Header:
     rows = [row for row in Rows.split(text, separator).listed() if row.filled and not row.cells[0].startswith("sep=")]
     values = [row for row in rows if not re.match(r"#($|\s)", row.cells[0])]
-    names_rows, headers = separator not in _MARKS or text.startswith(b'"'), []
+    may_name_rows, headers = separator not in _MARKS or text.startswith(b'"'), []
     named = [(_uncommented(row.cells, separator, folded), row.line) for row in rows]
     counts = [len(folded.intersection(map(fold, cells))) for cells, _ in named]
     is_any_found = any(counts)
     for (cells, line), found in zip(named, counts, strict=True):
         if found or not is_any_found:
             below = values[bisect_right(values, line, key=attrgetter("line")) :][:_ROWS_COMPARED]
-            titles, fit = _fitted(cells, below, names_rows)
+            titles, fit, names_rows = _fitted(cells, below, may_name_rows)
             words, lines = sum(bool(_WORD.match(cell)) for cell in cells), line + 1 + "".join(cells).count("\n")
-            headers.append(Header(separator, titles, lines, found, fit, words))
+            headers.append(Header(separator, titles, lines, found, fit, words, names_rows))
     possible = (header for header in headers if header.fits or len(separator) == 1)
     return max(possible, key=attrgetter("likeness"), default=Header())
 
@@ -81,15 +82,15 @@ def _uncommented(cells: list[str], separator: str, folded: set[str]) -> list[str
     return cells if fold(cells[0]) in folded else [cells[0].removeprefix("#"), *cells[1:]]
 
 
-def _fitted(cells: list[str], below: list[Row], names_rows: bool) -> tuple[list[str], float]:
-    """A title for each column of the rows below, and the share of those rows that have so many."""
+def _fitted(cells: list[str], below: list[Row], may_name_rows: bool) -> tuple[list[str], float, bool]:
+    """A title for each column below, the share of the rows that have so many, and whether the first names them."""
     if len(cells) < 2 or not below:
-        return cells, 0
+        return cells, 0, False
     firsts = {row.cells[0] for row in below if row.filled == len(cells) + 1 and not _FRACTION.fullmatch(row.cells[0])}
-    if names_rows and len(firsts) == len(below):  # R gives its row names no title.
-        return ["", *cells], 1
+    if may_name_rows and len(firsts) == len(below):  # R gives its row names no title.
+        return ["", *cells], 1, True
     # Some programs put separators at the end of the header alone, or of the rows alone.
     widths = [
         len(row.cells) for row in below if row.filled <= len(cells) and not "".join(cells[len(row.cells) :]).strip()
     ]
-    return [*cells, *[""] * widths[0]][: widths[0]] if widths else cells, len(widths) / len(below)
+    return [*cells, *[""] * widths[0]][: widths[0]] if widths else cells, len(widths) / len(below), False

@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nllfit.tables.dates import LIKE_DATE
 from nllfit.tables.text import notation
 from nllfit.tables.text.rows import Rows
 from nllfit.tables.words import Mask, matches
 
-_VALUE = f"{notation.LIKE_NUMBER}|{LIKE_DATE}|(?i:n\\.?d\\.?|bdl)|#.*!|.*[<>≤≥] ?[0-9.].*"
+_SIGNS = "[ -@−€£¥₹≤≥’\u00a0\u202f]*"
+_VALUE = rf"(ND)?{_SIGNS}\d{_SIGNS}([eE][-+]?\d+|[ T]\d\d?:\d\d.*)?|\d\d?[- ]\w+[- ]\d\d.*|N\.?D\.?|n\.?d\.?|BDL|#.*!"
+"""Roughly a number or a date, or what stands for one that was not detected or could not be computed."""
 _PROSE = r"(?s)[*©].*|.*:(\s.*)?|(\S+\s+){3}.*"
 _TOTAL = r"(?i)(.* )?(totals?|totale|totaal|sum|summe|gesamt\w*|insgesamt|all|overall)([ :(].*)?"
 _MEAN = r"(?i)(mean|average|avg|mittelwert|moyenne)([ :(].*)?"
@@ -81,7 +82,8 @@ class Margin:
         counts = (np.abs(above) > 0).sum(axis=0)
         adds_up = is_sum & (counts >= 4) if is_whole else (row > sums) & (lowest >= 0) & (counts >= 50)
         stands_out = (self.is_empty[at] & ~self.is_empty[:at].any(axis=0)) | (self.is_word[at] & self.holds_values)
-        return bool(adds_up.any() and (stands_out.any() or adds_up.sum() >= max(2, len(row) / 2)))
+        is_enough = stands_out.any() or adds_up.sum() >= max(2, len(row) / 2) or (adds_up & (counts > 4)).all()
+        return bool(adds_up.any() and is_enough)
 
     def _is_first_labelled(self, at: int, pattern: str) -> bool:
         """A label that is higher up in its column too is one of a factor's levels."""

@@ -78,5 +78,5 @@ class Rows:
 
     def of_table(self, width: int) -> "Rows":
         """Without comments and bare separators. A lone column's empty value stays, since it had to be written as ""."""
-        is_comment = matches(self.cells.take(self.starts), r"(?s)\s*#.*") & (self.widths != width)
+        is_comment = matches(self.cells.take(self.starts), r"(?s)\s*#(\D.*)?") & (self.widths != width)
         return self[~is_comment & ((self.filled > 0) | (self.widths == 1) & (width == 1))]

@@ -35,7 +35,7 @@ class TextSource(FileSource):
         self, path: File, members: list[TextFile], wanted: Collection[str], levels: Levels, tell: Callable[[str], None]
     ) -> None:
         super().__init__(path, members, wanted)
-        self._levels, self._tell, self._size = levels, cache(tell), sum(member.content.size for member in members)
+        self._levels, self._tell, self._size = levels, cache(tell), sum(member.content.size() for member in members)
         self._titles = [*members[0].titles, *self.all_names[len(members[0].titles) :]]
         self._single = {name for name, count in Counter(self.names).items() if count == 1}
         self._loaded: dict[str, Any] = {}
