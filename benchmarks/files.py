@@ -35,7 +35,9 @@ def reading(megabytes=500):
             seconds, first, total = best_time(partial(ours, names), 3, budget=10)
             np.testing.assert_allclose(total, expected)
             work = f"read a CSV of {path.stat().st_size / 1e6:.0f} MB, using {len(names)} of its 12 columns"
-            show(work, Timing("nllfit", seconds, first=first), [Timing("pandas.read_csv", theirs)])
+            chosen = best_time(partial(pd.read_csv, path, usecols=names), 3, budget=10)[0]
+            peers = [Timing("pandas.read_csv", theirs), Timing("pandas.read_csv with usecols", chosen)]
+            show(work, Timing("nllfit", seconds, first=first), peers)
 
 
 def adapter():

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from nllfit.errors import InputError
 from nllfit.tables.dates import LIKE_DATE
-from nllfit.tables.dates import read_dates as read_dates
 from nllfit.tables.words import Quote, Words, matches
 
 MISSING = ("", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", r"\N")
