@@ -50,7 +50,16 @@ def test_the_order_of_the_rows_does_not_matter(name, table):
     assert_same_fit(fit(name, table.sample(frac=1, random_state=0)), fit(name, table), table.iloc[5::499])
 
 
-@pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ",", "encoding": "utf-16"}, {"compression": "gzip"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"sep": ";", "decimal": ",", "encoding": "utf-16"},
+        {"compression": "gzip"},
+        {"lineterminator": "\r"},
+        {"sep": " ", "na_rep": "NA"},
+    ],
+)
 def test_a_text_file_fits_as_in_memory(options, table, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**20)
     table.to_csv(tmp_path / "t.csv", index=False, **options)

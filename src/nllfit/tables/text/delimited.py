@@ -25,8 +25,12 @@ from nllfit.tables.words import Words, matches, unprotected
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _OTHER_ENCODING = "Save it as CSV in UTF-8, or use --encoding (in Python, nllfit.File(path, encoding='cp1251'))."
-_START_BYTES, BLOCK_BYTES = 2**24, 2**22
+_START_BYTES, _LAYOUT_BYTES = 2**24, 2**20
+"""So much settles the encoding, and so much the header."""
+BLOCK_BYTES = 2**22
+"""Arrow is slower on smaller blocks, and no quicker on larger ones."""
 _LONGEST_LINE, _LONGEST_QUOTE = 2**26, 2**20
+"""A quote that seems open for longer is a stray one, as in 5" wide."""
 _SAMPLE_ROWS = 200
 
 
@@ -55,7 +59,7 @@ class Delimited(Origin):
     def open(content: Content, wanted: Collection[str], encoding: str | None, is_sheet: bool = False) -> "Delimited":
         name, codec, notes = content.name, encoding or _encoding(content), []
         with _decoding(name, codec):
-            start = next(_chunks(content, codec, 2**20), b"").removeprefix(codecs.BOM_UTF8)
+            start = next(_chunks(content, codec, _LAYOUT_BYTES), b"").removeprefix(codecs.BOM_UTF8)
             if b"\0" in start[:1000]:
                 raise InputError(f"{name} is not plain text. {_OTHER_ENCODING}")
             if codec != encoding and codec == "cp1252" and re.search("[\x80-\xff]{4}", start.decode()):
@@ -174,6 +178,7 @@ class Delimited(Origin):
         """A quote that is never closed would swallow the rows after it."""
         edge = (self.header.separator if len(self.header.separator) == 1 else " \t").encode() + b"\r\n"
         closed, within_line = rb'"(?:[^"]++|"")*+"(?![^ %s])' % edge, rb'"[^"\n]*+"|(?<=[^%s])"' % edge
+        # It passes over plain text, quoted cells that end where a cell should, and quotes that swallow no line.
         sound = re.match(rb'(?:[^"]++|(?<![^ %s])%s|%s)*+' % (edge, closed, within_line), block.text)
         if sound and sound.end() < len(block.text):
             line = block.above + block.text.count(b"\n", 0, sound.end()) + 1
@@ -181,7 +186,7 @@ class Delimited(Origin):
 
     def _without_footer(self, block: Block) -> Block:
         width = len(self.header.cells)
-        size = 2**12 + 10 * _SAMPLE_ROWS * width
+        size = 2**12 + 10 * _SAMPLE_ROWS * width  # Room for long notes, and for the sample at ten bytes a cell.
         start = block.text.rfind(b"\n", 0, max(len(block.text) - size, 0)) + 1
         if len(rows := self._rows(tail := block.text[start:])) < 2:
             return block
@@ -202,6 +207,8 @@ def _chunks(content: Content, encoding: str, size: int) -> Iterator[bytes]:
     """In UTF-8, about `size` bytes at a time, each ending with a line that is not within quotes."""
     with _decoding(content.name, encoding), content.opened() as stream:
         lines, total = io.BufferedReader(pa.transcoding_input_stream(stream, encoding, "utf-8")), 0
+        if b"\r" in lines.peek()[:-1] and b"\n" not in lines.peek():  # As Excel for the Mac once ended lines.
+            lines = io.BufferedReader(pa.TransformInputStream(lines, lambda part: bytes(part).replace(b"\r", b"\n")))
         while parts := [*filter(None, [lines.read(size), lines.readline(_LONGEST_LINE)])]:
             quotes, more = sum(_count(part, b'"') for part in parts), 0
             while quotes % 2 and more < _LONGEST_QUOTE and (line := lines.readline(_LONGEST_LINE)):

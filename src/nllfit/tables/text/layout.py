@@ -9,12 +9,13 @@ from typing import NamedTuple
 from nllfit.tables.header import fold
 from nllfit.tables.text.rows import ANY_GAP, WIDE_GAP, Row, Rows
 
-# With one column any separator fits. The first wins, and it leaves a decimal comma whole.
 _SEPARATORS = {";": b"", ",": b",", "\t": b"\t", "|": rb"\|", WIDE_GAP: rb"  |\t", ANY_GAP: b" "}
+"""Each is tried if its sign is there. With one column any fits, and the first leaves a decimal comma whole."""
 _MARKS = (";", ",", "|")
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+")
 _WORD = re.compile(r"\W*[^\W\d]")
 _FEW_LINES, _MOST_LINES = 60, 2000
+"""Most headers are among the first few lines, which are much quicker to search."""
 _ROWS_COMPARED = 20
 
 
@@ -79,7 +80,8 @@ def _uncommented(cells: list[str], separator: str, folded: set[str]) -> list[str
     """NumPy's savetxt writes a header as a comment."""
     if cells[0] == "#":
         return cells if len(separator) == 1 else cells[1:]
-    return cells if fold(cells[0]) in folded else [cells[0].removeprefix("#"), *cells[1:]]
+    is_marked = cells[0].startswith("#") and fold(cells[0][1:]) in folded and fold(cells[0]) not in folded
+    return [cells[0][1:], *cells[1:]] if is_marked else cells
 
 
 def _fitted(cells: list[str], below: list[Row], may_name_rows: bool) -> tuple[list[str], float, bool]:
@@ -93,4 +95,5 @@ def _fitted(cells: list[str], below: list[Row], may_name_rows: bool) -> tuple[li
     widths = [
         len(row.cells) for row in below if row.filled <= len(cells) and not "".join(cells[len(row.cells) :]).strip()
     ]
-    return [*cells, *[""] * widths[0]][: widths[0]] if widths else cells, len(widths) / len(below), False
+    titles = [*cells, *[""] * widths[0]][: widths[0]] if widths else cells
+    return titles, len(widths) / len(below), False

@@ -16,6 +16,10 @@ _TOTAL = r"(?i)(.* )?(totals?|totale|totaal|sum|summe|gesamt\w*|insgesamt|all|ov
 _MEAN = r"(?i)(mean|average|avg|mittelwert|moyenne)([ :(].*)?"
 _STATISTIC = rf"{_TOTAL}|{_MEAN}|(?i)(median|min|max|minimum|maximum|s\.?d\.?|st\.?d.*|count|n):?"
 _MOST_UNIT_ROWS = 3
+_LEAST_ADDED, _LEAST_EXCEEDED = 4, 50
+"""A value may by chance be the sum of fewer that are not zero, or exceed the sum of fewer."""
+_NEAR_MEAN = 0.2
+"""In standard deviations. The rows at hand give the mean of the whole table to about this."""
 _ROUNDING = 1e-3
 """How far a total may be from the sum of values that were rounded when they were saved."""
 
@@ -75,15 +79,16 @@ class Margin:
         sums, lowest = np.nansum(above, axis=0), np.nanmin(above, axis=0)
         is_sum = np.isclose(row, sums, rtol=_ROUNDING)
         if self._is_first_labelled(at, _MEAN):
-            return bool((np.abs(row - np.nanmean(above, axis=0)) <= 0.2 * np.nanstd(above, axis=0)).any())
+            return bool((np.abs(row - np.nanmean(above, axis=0)) <= _NEAR_MEAN * np.nanstd(above, axis=0)).any())
         if self._is_first_labelled(at, _TOTAL):
             return bool((is_sum | (row > np.nanmax(above, axis=0)) | (row < lowest)).any())
         # With no label, the sums must be too exact, or too large, to be chance.
         counts = (np.abs(above) > 0).sum(axis=0)
-        adds_up = is_sum & (counts >= 4) if is_whole else (row > sums) & (lowest >= 0) & (counts >= 50)
+        exceeds = (row > sums) & (lowest >= 0) & (counts >= _LEAST_EXCEEDED)
+        adds_up = is_sum & (counts >= _LEAST_ADDED) if is_whole else exceeds
         stands_out = (self.is_empty[at] & ~self.is_empty[:at].any(axis=0)) | (self.is_word[at] & self.holds_values)
-        is_enough = stands_out.any() or adds_up.sum() >= max(2, len(row) / 2) or (adds_up & (counts > 4)).all()
-        return bool(adds_up.any() and is_enough)
+        is_every_number = (adds_up & (counts > _LEAST_ADDED)).all()
+        return bool(adds_up.any() and (stands_out.any() or is_every_number or adds_up.sum() >= max(2, len(row) / 2)))
 
     def _is_first_labelled(self, at: int, pattern: str) -> bool:
         """A label that is higher up in its column too is one of a factor's levels."""

@@ -12,10 +12,12 @@ from nllfit.tables.base import Levels
 from nllfit.tables.folder import Keys, aligned
 from nllfit.tables.header import column_names
 from nllfit.tables.table import Origin
-from nllfit.tables.text import delimited
 from nllfit.tables.text.cells import Cells, Reading
 from nllfit.tables.text.delimited import Block, Delimited
 from nllfit.tables.text.notation import plain_numbers
+
+_LEAST_SHARED = 2**20
+"""Fewer bytes, even if gzipped, are likely to be one block, which gains nothing from threads."""
 
 
 @dataclass
@@ -61,13 +63,18 @@ class TextFile:
         places = {name: self._places[name] for name in names if name in self._places}
         types = {at: self.text.likely_type(at, name in spelled) for name, at in places.items() if not written}
         read, first = partial(self._piece, names, spelled, written, types), 0
-        is_shared = thread_count() > 1 and self.content.version[0] > delimited.BLOCK_BYTES // 4
+        is_shared = thread_count() > 1 and self.content.version[0] > _LEAST_SHARED
         for piece in (map_ahead if is_shared else map)(read, self.text.blocks()):
             yield replace(piece, first_row=first)
             first += piece.n_rows
 
     def _piece(
-        self, names: Sequence[str], spelled: Collection[str], written: Sequence[str], types: Any, block: Block
+        self,
+        names: Sequence[str],
+        spelled: Collection[str],
+        written: Sequence[str],
+        types: dict[int, pa.DataType],
+        block: Block,
     ) -> Piece:
         places = range(len(self.text.titles)) if written else list(types) or [0]
         cells = self.text.parse(block, places, types).rename_columns([self.names[at] for at in places])
