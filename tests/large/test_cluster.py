@@ -1,5 +1,6 @@
 """Dask, on a real cluster of worker processes on loopback."""
 
+import itertools
 import json
 import logging
 import os
@@ -17,7 +18,7 @@ from numpy.testing import assert_allclose
 
 import nllfit as nf
 from nllfit.blocks import cluster, size_in_bytes
-from nllfit.methods.additive.sums import Rows
+from nllfit.engine.rows import Rows
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +67,10 @@ def test_a_family_of_ones_own(client, table, parts):
 
 def test_a_worker_is_killed_mid_fit(client, table, parts, monkeypatch):
     sums, killed = Rows.sums, []
+    passes = itertools.count()
 
     def killing(self, *arguments, **options):
-        if isinstance(self.blocks, cluster.OnCluster) and self.passes == 1:
+        if isinstance(self.blocks, cluster.OnCluster) and next(passes) == 1:
             holder = client.who_has(self.blocks.partitions)[self.blocks.partitions[4].key][0]
             killed.append(client.run(os.getpid)[holder])
             os.kill(killed[-1], getattr(signal, "SIGKILL", signal.SIGTERM))

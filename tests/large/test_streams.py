@@ -199,6 +199,7 @@ def test_memory_does_not_grow_with_the_rows(ending, tmp_path, monkeypatch, reque
     assert large_peak < 1.3 * small_peak and left < 4 * rows
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_predictions_and_scores_match(model, table, folder):
     for uncertainty in (False, True):  # Some blocks have groups that the fit never saw, and some have none.
         found, expected = (model.predict(data, uncertainty) for data in (stream(folder), table))
@@ -218,6 +219,7 @@ def test_scores_are_those_that_all_blocks_allow(table, folder):
 
 
 @pytest.mark.parametrize("out", ["p.csv", "p.parquet", "p.jsonl", "p.tsv.gz"])
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
 def test_streamed_output_is_that_of_a_whole_read(out, model, table, tmp_path):
     data = table[:3000][["x", "g", "site"]].assign(whole=1, mixed=["1"] * 2999 + ["1.5"], late=[None] * 2999 + ["007"])
     data.to_csv(tmp_path / "t.csv")

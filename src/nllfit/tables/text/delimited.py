@@ -20,7 +20,7 @@ from nllfit.tables.table import Origin
 from nllfit.tables.text.layout import Header, find_header
 from nllfit.tables.text.margins import Margin
 from nllfit.tables.text.notation import MISSING, marks_shown, plain_numbers
-from nllfit.tables.text.rows import ANY_GAP, Rows
+from nllfit.tables.text.rows import ANY_GAP, RaggedRows
 from nllfit.tables.words import Words, matches, unprotected
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -34,7 +34,7 @@ _LONGEST_LINE, _LONGEST_QUOTE = 2**26, 2**20
 _SAMPLE_ROWS = 200
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole rows, in UTF-8."""
 
     text: bytes
@@ -67,7 +67,7 @@ class Delimited(Origin):
             header = find_header(start, wanted, is_sheet)
             below = b"".join(start.splitlines(keepends=True)[header.lines : header.lines + _SAMPLE_ROWS])
             width = len(header.cells) or 1
-            top = Margin(Rows.split(below, header.separator).of_table(width), width)
+            top = Margin(RaggedRows.split(below, header.separator).of_table(width), width)
         if header.names_rows and not start.startswith(b'"'):  # Quotes mark it as R's.
             notes.append(f"The header of {name} is one name short, so each row's first value was taken for its name.")
         if count := top.units():
@@ -94,20 +94,20 @@ class Delimited(Origin):
         is_varied = numbers is not None and len(start.unique()) > len(start) / 2
         return pa.string() if is_varied else pa.dictionary(pa.int32(), pa.string())
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[TextBlock]:
         """At least one. They hold what lies between the header and the footer."""
         chunks, above = _chunks(self.content, self.encoding, BLOCK_BYTES), self.header.lines
         text = re.sub(rb"\A(?:[^\r\n]*(?:\r\n|\r|\n|\Z)){%d}" % above, b"", next(chunks, b""), count=1)
-        block = Block(text, above, self.notes.copy())
+        block = TextBlock(text, above, self.notes.copy())
         for text in chunks:
             if len(text) < BLOCK_BYTES:  # It is the last, and may hold only a part of the footer.
                 block = block._replace(text=block.text + text)
             else:
                 yield block
-                block = Block(text, block.above + _count(block.text, b"\n"), [])
+                block = TextBlock(text, block.above + _count(block.text, b"\n"), [])
         yield self._without_footer(block)
 
-    def parse(self, block: Block, places: Collection[int], types: Mapping[int, pa.DataType]) -> pa.Table:
+    def parse(self, block: TextBlock, places: Collection[int], types: Mapping[int, pa.DataType]) -> pa.Table:
         """The columns at these places, of which there is at least one. They are text unless they fit their `types`."""
         for attempt in (types, {}) if types else ({},):
             with suppress(pa.ArrowInvalid):
@@ -125,7 +125,7 @@ class Delimited(Origin):
         return super().place(row)
 
     def _parse_regular(
-        self, block: Block, places: Collection[int], types: Mapping[int, pa.DataType]
+        self, block: TextBlock, places: Collection[int], types: Mapping[int, pa.DataType]
     ) -> pa.Table | None:
         """Quickly, if every row is as wide as the header and holds something."""
         text, separator, is_quoted = block.text, self.header.separator, b'"' in block.text
@@ -152,7 +152,7 @@ class Delimited(Origin):
         )
         return None if has_empty_row else table
 
-    def _checked_rows(self, block: Block) -> Rows:
+    def _checked_rows(self, block: TextBlock) -> RaggedRows:
         self._check_quotes(block)
         separator, width = self.header.separator, len(self.header.cells)
         rows = self._rows(block.text)
@@ -170,11 +170,11 @@ class Delimited(Origin):
             block.notes.append(f"Some lines of {self.name} stop short. Their last values were taken to be missing.")
         return rows
 
-    def _rows(self, text: bytes) -> Rows:
+    def _rows(self, text: bytes) -> RaggedRows:
         with _decoding(self.name, self.encoding):
-            return Rows.split(text, self.header.separator).of_table(len(self.header.cells))
+            return RaggedRows.split(text, self.header.separator).of_table(len(self.header.cells))
 
-    def _check_quotes(self, block: Block) -> None:
+    def _check_quotes(self, block: TextBlock) -> None:
         """A quote that is never closed would swallow the rows after it."""
         edge = (self.header.separator if len(self.header.separator) == 1 else " \t").encode() + b"\r\n"
         closed, within_line = rb'"(?:[^"]++|"")*+"(?![^ %s])' % edge, rb'"[^"\n]*+"|(?<=[^%s])"' % edge
@@ -184,7 +184,7 @@ class Delimited(Origin):
             line = block.above + block.text.count(b"\n", 0, sound.end()) + 1
             raise InputError(f"Line {line:,} of {self.name} has a quote that is not closed. Correct that line.")
 
-    def _without_footer(self, block: Block) -> Block:
+    def _without_footer(self, block: TextBlock) -> TextBlock:
         width = len(self.header.cells)
         size = 2**12 + 10 * _SAMPLE_ROWS * width  # Room for long notes, and for the sample at ten bytes a cell.
         start = block.text.rfind(b"\n", 0, max(len(block.text) - size, 0)) + 1
@@ -196,10 +196,10 @@ class Delimited(Origin):
             return block
         text = block.text[:start] + b"".join(tail.splitlines(keepends=True)[: rows.lines[first]])
         shown = _shown(self.name, block.above + _count(block.text[:start], b"\n"), rows, first)
-        return Block(text, block.above, [*block.notes, f"{shown} begins totals or notes, which were left out."])
+        return TextBlock(text, block.above, [*block.notes, f"{shown} begins totals or notes, which were left out."])
 
 
-def _shown(name: str, above: int, rows: Rows, at: int) -> str:
+def _shown(name: str, above: int, rows: RaggedRows, at: int) -> str:
     return f"Line {above + rows.lines[at] + 1:,} of {name} ({', '.join(filter(None, rows.row(at)))[:60]!r})"
 
 
@@ -208,7 +208,8 @@ def _chunks(content: Content, encoding: str, size: int) -> Iterator[bytes]:
     with _decoding(content.name, encoding), content.opened() as stream:
         lines, total = io.BufferedReader(pa.transcoding_input_stream(stream, encoding, "utf-8")), 0
         if b"\r" in lines.peek()[:-1] and b"\n" not in lines.peek():  # As Excel for the Mac once ended lines.
-            lines = io.BufferedReader(pa.TransformInputStream(lines, lambda part: bytes(part).replace(b"\r", b"\n")))
+            ended = pa.TransformInputStream(pa.PythonFile(lines, "r"), lambda part: bytes(part).replace(b"\r", b"\n"))
+            lines = io.BufferedReader(ended)
         while parts := [*filter(None, [lines.read(size), lines.readline(_LONGEST_LINE)])]:
             quotes, more = sum(_count(part, b'"') for part in parts), 0
             while quotes % 2 and more < _LONGEST_QUOTE and (line := lines.readline(_LONGEST_LINE)):

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from nllfit.tables.header import fold
-from nllfit.tables.text.rows import ANY_GAP, WIDE_GAP, Row, Rows
+from nllfit.tables.text.rows import ANY_GAP, WIDE_GAP, RaggedRows, Row
 
 _SEPARATORS = {";": b"", ",": b",", "\t": b"\t", "|": rb"\|", WIDE_GAP: rb"  |\t", ANY_GAP: b" "}
 """Each is tried if its sign is there. With one column any fits, and the first leaves a decimal comma whole."""
@@ -60,7 +60,9 @@ def find_header(start: bytes, wanted: Collection[str], is_sheet: bool) -> Header
 
 
 def _best_row(text: bytes, separator: str, folded: set[str]) -> Header:
-    rows = [row for row in Rows.split(text, separator).listed() if row.filled and not row.cells[0].startswith("sep=")]
+    rows = [
+        row for row in RaggedRows.split(text, separator).listed() if row.filled and not row.cells[0].startswith("sep=")
+    ]
     values = [row for row in rows if not re.match(r"#($|\s)", row.cells[0])]
     may_name_rows, headers = separator not in _MARKS or text.startswith(b'"'), []
     named = [(_uncommented(row.cells, separator, folded), row.line) for row in rows]

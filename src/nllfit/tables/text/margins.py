@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nllfit.tables.text import notation
-from nllfit.tables.text.rows import Rows
+from nllfit.tables.text.rows import RaggedRows
 from nllfit.tables.words import Mask, matches
 
 _SIGNS = "[ -@−€£¥₹≤≥’\u00a0\u202f]*"
@@ -27,7 +27,7 @@ _ROUNDING = 1e-3
 class Margin:
     """Some rows from one end of a table."""
 
-    def __init__(self, rows: Rows, width: int) -> None:
+    def __init__(self, rows: RaggedRows, width: int) -> None:
         self.rows, self.width = rows, width
         self.cells = pc.utf8_trim_whitespace(rows.columns(np.arange(width)))
         self.is_value, self.is_empty = self._where(_VALUE), self._where(notation.MISSING_VALUE)

@@ -13,7 +13,7 @@ from nllfit.tables.folder import Keys, aligned
 from nllfit.tables.header import column_names
 from nllfit.tables.table import Origin
 from nllfit.tables.text.cells import Cells, Reading
-from nllfit.tables.text.delimited import Block, Delimited
+from nllfit.tables.text.delimited import Delimited, TextBlock
 from nllfit.tables.text.notation import plain_numbers
 
 _LEAST_SHARED = 2**20
@@ -74,7 +74,7 @@ class TextFile:
         spelled: Collection[str],
         written: Sequence[str],
         types: dict[int, pa.DataType],
-        block: Block,
+        block: TextBlock,
     ) -> Piece:
         places = range(len(self.text.titles)) if written else list(types) or [0]
         cells = self.text.parse(block, places, types).rename_columns([self.names[at] for at in places])

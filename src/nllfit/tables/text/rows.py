@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
+class RaggedRows:
     cells: Words
     starts: NDArray[np.intp]
     widths: NDArray[np.intp]
@@ -33,7 +33,7 @@ class Rows:
     """Where each row starts, counted from 0."""
 
     @staticmethod
-    def split(text: bytes, separator: str) -> "Rows":
+    def split(text: bytes, separator: str) -> "RaggedRows":
         """Without empty lines. Arrow takes only rows of one width, so it is given each cell as a row of its own."""
         gap, whole = f"[{separator}] *", pa.array([text.removesuffix(b"\n") + b"\n"]).cast(pa.string())
         if separator in (WIDE_GAP, ANY_GAP):
@@ -56,13 +56,13 @@ class Rows:
         lines = np.cumsum(np.r_[0, is_last + np.asarray(pc.count_substring(cells, "\n"))])[starts]
         places = np.arange(1, len(cells) + 1) * ~matches(cells, r"[\s\x1a]*")
         filled = np.maximum(np.maximum.reduceat(places, starts) - starts, 0)
-        return Rows(cells, starts, np.diff(starts, append=len(cells)), filled, lines)[~is_empty_line[starts]]
+        return RaggedRows(cells, starts, np.diff(starts, append=len(cells)), filled, lines)[~is_empty_line[starts]]
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, chosen: slice | NDArray[np.bool_]) -> "Rows":
-        return Rows(self.cells, self.starts[chosen], self.widths[chosen], self.filled[chosen], self.lines[chosen])
+    def __getitem__(self, chosen: slice | NDArray[np.bool_]) -> "RaggedRows":
+        return RaggedRows(self.cells, self.starts[chosen], self.widths[chosen], self.filled[chosen], self.lines[chosen])
 
     def row(self, at: int) -> list[str]:
         return self.cells.slice(self.starts[at], self.widths[at]).to_pylist()
@@ -76,7 +76,7 @@ class Rows:
         is_absent = places >= self.widths[:, None]
         return self.cells.take(pa.array((self.starts[:, None] + places).ravel(), mask=is_absent.ravel())).fill_null("")
 
-    def of_table(self, width: int) -> "Rows":
+    def of_table(self, width: int) -> "RaggedRows":
         """Without comments and bare separators. A lone column's empty value stays, since it had to be written as ""."""
         is_comment = matches(self.cells.take(self.starts), r"(?s)\s*#(\D.*)?") & (self.widths != width)
         return self[~is_comment & ((self.filled > 0) | (self.widths == 1) & (width == 1))]
