@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nllfit.errors import ConvergenceError, FitWarning, InputError
 
 if TYPE_CHECKING:
+    from nllfit.api import blend as blend
     from nllfit.api import fit as fit
     from nllfit.api import load as load
     from nllfit.families.base import Family as Family
@@ -41,6 +42,7 @@ _HOMES = {
     "fit": "api",
     "fit_series": "forecaster",
     "load": "api",
+    "blend": "api",
     "Model": "model",
     "Forecaster": "forecaster",
     "Forecast": "forecaster",

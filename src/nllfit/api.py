@@ -1,14 +1,15 @@
-"""`fit` and `load`."""
+"""`fit`, `blend` and `load`."""
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from nllfit import storage
-from nllfit.errors import FitWarning
+from nllfit.combining import blending
+from nllfit.errors import FitWarning, InputError
 from nllfit.families.base import Family
 from nllfit.fits.hold_out import HoldOut
 from nllfit.fits.record import Method
@@ -44,7 +45,8 @@ def fit(
         validation: Other data to judge on, in place of holding rows out.
         seed: For whatever the method draws at random.
 
-    Networks and the family `"auto"` hold rows out. Any other fit refuses `group`, `time` and `validation`.
+    Networks, boosting, and an `"auto"` family or method hold rows out.
+    Any other fit refuses `group`, `time` and `validation`.
     """
     hold_out = HoldOut(group, time, validation)
     model = fit_quietly(formula, data, family, method=method, weights=weights, seed=seed, hold_out=hold_out)
@@ -60,6 +62,22 @@ def fit_quietly(
     if is_auto(family):
         return fit_best_family(formula, data, method=method, weights=weights, seed=seed, hold_out=hold_out)
     return fit_model(formula, data, family, method=method, weights=weights, seed=seed, hold_out=hold_out)
+
+
+def blend(models: Sequence[Model] | Mapping[str, Model], data: Any, *, weights: str | ArrayLike | None = None) -> Model:
+    """A model that mixes the distributions of others, with the weights that make these rows most likely.
+
+    Args:
+        models: Fitted models of one response, in any families and methods. A dict names them for the summary.
+        data: Rows that none of them was fitted to.
+        weights: The frequencies of those rows.
+    """
+    listed = list(models.values()) if isinstance(models, Mapping) else models
+    if not isinstance(listed, Sequence) or not all(isinstance(model, Model) for model in listed):
+        raise InputError("blend takes a list or a dict of fitted models.")
+    names = [f"{place}: {model.record.method}, {model.family}" for place, model in enumerate(listed, start=1)]
+    names = list(map(str, models)) if isinstance(models, Mapping) else names
+    return Model(blending.blend({name: model.record for name, model in zip(names, listed, strict=True)}, data, weights))
 
 
 def load(path: str | os.PathLike[str], function: Callable[..., Any] | None = None, family: Family | None = None) -> Any:

@@ -7,6 +7,8 @@ import dataclasses
 import os
 from typing import Any
 
+import nllfit.combining.blended
+import nllfit.combining.calibrated
 import nllfit.methods  # noqa: F401  Importing a method declares what it stores.
 from nllfit.errors import InputError
 from nllfit.families.base import Family
