@@ -18,21 +18,27 @@ _LEVELS = np.array([0.003, 0.01, 0.04, 0.1, 0.25, 0.5, 0.75, 0.9, 0.96, 0.99, 0.
 _KNOTS = 4
 _PRIOR_ERRORS = 8
 """A correction that rests on this many independent errors is half believed."""
-_MOST_STRETCH = 5.0
+_INDEPENDENCE = 0.6
+"""One origin's errors are correlated, along a series and across them, so they count as this power of their number."""
+_LEAST_WIDTH, _MOST_STRETCH = 0.04, 5.0
+"""Limits on a correction. Paths of counts can be far too wide, since their families cannot be steadier than Poisson."""
 _PULL_TO_EQUAL = 2.0
 """In independent errors: the weight of a prior that the forecasts in a blend are equally good."""
 _LEAST_WEIGHT = 0.05
 """A direct model that has no more at any step is not worth running."""
 _DISAGREEMENT = 0.5
-"""A normal of variance 1 has a mean absolute deviation of 0.8, and the blend's errors already include some of this."""
+"""The weight of the variance between a blend's forecasts beside the paths' own, in mean absolute deviations."""
 _DISCOUNT = 1 / 3
 """How much of the members' disagreement is taken out of the width. The rest is kept, as it grows on unusual inputs."""
 _REWEIGHTINGS = 5
-_INSIDE = 30.0
-"""A logit or a log ratio beyond which a value would round to an end of its support."""
+_FURTHEST_LOG, _FURTHEST_LOGIT = 10.0, 30.0
+"""No draw is moved to more than 20,000 times the median, or so near an end of its support that it would round to it."""
+_MARGIN = 1e-6
+"""Between a smoothed count and the whole numbers either side, which rounding errors must not cross."""
+_NEGLIGIBLE = 1e-9
 
 
-class Unbounded(NamedTuple):
+class UnboundedPaths(NamedTuple):
     """Some paths, (rows, steps, paths), as residuals on a scale without ends."""
 
     support: Support
@@ -45,7 +51,7 @@ class Unbounded(NamedTuple):
     residuals: Floats
 
     @staticmethod
-    def of(paths: Floats, support: Support, rng: np.random.Generator) -> "Unbounded":
+    def of(paths: Floats, support: Support, rng: np.random.Generator) -> "UnboundedPaths":
         paths = smoothed(paths, support, rng)
         cushion = support.closed * (paths.mean(axis=-1, keepdims=True) + np.finfo(np.float32).tiny)
         values = support.to_real(paths + cushion)
@@ -53,7 +59,7 @@ class Unbounded(NamedTuple):
         values -= centre
         spread = np.abs(values).mean(axis=-1, keepdims=True)
         values /= np.where(spread > 0, spread, 1)
-        return Unbounded(support, cushion, centre, spread, values)
+        return UnboundedPaths(support, cushion, centre, spread, values)
 
     def residuals_of(self, values: Floats) -> Floats:
         """Of other smoothed values, (rows, steps, any). They are not finite where the paths have no spread."""
@@ -68,9 +74,9 @@ class Unbounded(NamedTuple):
         moves = self.spread * residuals
         if self.support.lower == -np.inf:
             return self.centre + moves
-        values = (self.centre + moves.clip(-_INSIDE, _INSIDE / 3)).clip(
-            None, _INSIDE if self.support.upper < np.inf else None
-        )
+        values = self.centre + moves.clip(-_FURTHEST_LOGIT, _FURTHEST_LOG)
+        if self.support.upper < np.inf:
+            values = np.minimum(values, _FURTHEST_LOGIT)
         values = np.maximum(self.support.from_real(values)[0] - self.cushion, self.support.lower)
         return np.floor(values) if self.support.discrete else values
 
@@ -88,41 +94,35 @@ class Adjustment:
     """The quantile map takes these `residuals` to these `errors`, and has a slope of 1 beyond them."""
 
     @staticmethod
-    def learn(paths: Unbounded, direct: Floats, actual: Floats, origins: float) -> tuple["Adjustment", Mask]:
+    def learn(paths: UnboundedPaths, direct: Floats, actual: Floats, origins: float) -> tuple["Adjustment", Mask]:
         """From backtests at so many distinct origins. `actual` holds smoothed values, (rows, steps).
 
         It also says which of the direct models it uses.
         """
         errors = paths.residuals_of(actual[..., None])[..., 0]
         is_judged = np.isfinite(errors)
-        knots = np.unique(np.geomspace(1, errors.shape[1], _KNOTS).round().astype(int))
+        knots = spaced_knots(errors.shape[1], _KNOTS)
         shares = hats(knots, errors.shape[1])[is_judged.nonzero()[1]]
-        # The errors of one origin are correlated, along a series and across them. Count a power of their number.
-        independent = origins * (is_judged.sum() / origins) ** 0.6
-        by_knot = origins * np.maximum(shares.sum(axis=0) / origins, 1) ** 0.6
+        independent = _independent(is_judged.sum(), origins)
+        by_knot = _independent(shares.sum(axis=0), origins)
 
         errors, offsets = errors[is_judged], paths.offsets_of(direct)[is_judged]
         weights = np.array([_blend(errors, offsets, *pair) for pair in zip(shares.T, by_knot, strict=True)])
         is_used = weights.max(axis=0) > _LEAST_WEIGHT
-        weights = weights[:, is_used]
-        errors -= (shares @ weights * offsets[:, is_used]).sum(axis=1)
-        errors /= _allowance(offsets[:, is_used], shares @ weights)
+        weights, offsets = weights[:, is_used], offsets[:, is_used]
+        errors = (errors - (shares @ weights * offsets).sum(axis=1)) / _allowance(offsets, shares @ weights)
 
-        # Square roots measure width with little say for the tails, which the quantile map sees to.
         residuals = paths.residuals[is_judged]
-        actual_size, stated_size = np.sqrt(np.abs(errors)), np.sqrt(np.abs(residuals)).mean(axis=1)
-        overall = actual_size.sum() / stated_size.sum()
-        relative = _ratio(actual_size @ shares, overall * stated_size @ shares)
-        widths = (overall ** _belief(independent) * relative ** _belief(by_knot)) ** 2
-        errors /= shares @ (overall * relative ** _belief(by_knot)) ** 2
-        quantile_map = _quantile_map(residuals, errors, independent)
-        return Adjustment(knots, weights, widths.clip(1 / _MOST_STRETCH**2, _MOST_STRETCH), *quantile_map), is_used
+        overall, relative = _widths(residuals, errors, shares, by_knot)
+        widths = (overall ** _belief(independent) * relative).clip(_LEAST_WIDTH, _MOST_STRETCH)
+        quantile_map = _quantile_map(residuals, errors / (shares @ relative * overall), independent)
+        return Adjustment(knots, weights, widths, *quantile_map), is_used
 
     def apply(
         self, paths: Floats, direct: Floats, support: Support, rng: np.random.Generator, lead: int = 0, members: int = 1
     ) -> Floats:
         """The members drew the paths, (rows, steps, paths), in turn and after `lead` steps with no values."""
-        unbounded, shares = Unbounded.of(paths, support, rng), hats(self.knots, lead + paths.shape[1])[lead:]
+        unbounded, shares = UnboundedPaths.of(paths, support, rng), hats(self.knots, lead + paths.shape[1])[lead:]
         weights, offsets = shares @ self.weights, unbounded.offsets_of(direct)
         residuals = unbounded.residuals
         widths = shares @ self.widths * _allowance(offsets, weights) * _share_within(residuals, members) ** _DISCOUNT
@@ -135,7 +135,11 @@ class Adjustment:
 
 def smoothed(values: Floats, support: Support, rng: np.random.Generator) -> Floats:
     """Each count is spread evenly up to the next, which makes it continuous. Rounding down undoes that exactly."""
-    return values + rng.uniform(1e-6, 1 - 1e-6, values.shape) if support.discrete else values
+    return values + rng.uniform(_MARGIN, 1 - _MARGIN, values.shape) if support.discrete else values
+
+
+def spaced_knots(steps: int, most: int) -> Integers:
+    return np.unique(np.geomspace(1, steps, most).round().astype(int))
 
 
 def hats(knots: Integers, steps: int) -> Floats:
@@ -172,13 +176,26 @@ def _blend(errors: Floats, offsets: Floats, shares: Floats, independent: float) 
     weights = np.full(count, 1 / count)
     for _ in range(_REWEIGHTINGS):
         sizes = np.abs(misses @ weights)
-        products = (misses.T * (shares / np.maximum(sizes, np.median(sizes) / 2 + 1e-9))) @ misses
-        products /= weights @ products @ weights + 1e-300
-        root = np.linalg.cholesky(products + (_PULL_TO_EQUAL / independent + 1e-9 * products.trace()) * np.eye(count)).T
+        products = (misses.T * (shares / np.maximum(sizes, np.median(sizes) / 2 + _NEGLIGIBLE))) @ misses
+        products /= weights @ products @ weights + _NEGLIGIBLE
+        ridge = _PULL_TO_EQUAL / independent + _NEGLIGIBLE * products.trace()
+        root = np.linalg.cholesky(products + ridge * np.eye(count)).T
         # Least w'Pw on the simplex is, once rescaled, least w'Pw + (1 - sum w)² over w ≥ 0.
         weights = optimize.nnls(np.vstack([root, np.ones(count)]), np.append(np.zeros(count), 1))[0]
         weights /= weights.sum()
     return weights[1:]
+
+
+def _widths(residuals: Floats, errors: Floats, shares: Floats, independent: Floats) -> tuple[float, Floats]:
+    """How many times wider the errors are than the paths: overall, and beside that at each knot, by ridge regression.
+
+    Square roots measure width with little say for the tails, which the quantile map sees to.
+    """
+    actual, stated = np.sqrt(np.abs(errors)), np.sqrt(np.abs(residuals)).mean(axis=1)
+    overall = max(actual.sum() / stated.sum(), np.sqrt(_LEAST_WIDTH))
+    ridge = np.diag(_PRIOR_ERRORS * np.maximum(stated @ shares, 1) / independent)
+    excess = np.linalg.solve(shares.T * stated @ shares + ridge, (actual / overall - stated) @ shares)
+    return overall**2, np.maximum(1 + excess, 1 / np.sqrt(_MOST_STRETCH)) ** 2
 
 
 def _quantile_map(residuals: Floats, errors: Floats, independent: float) -> tuple[Floats, Floats]:
@@ -188,17 +205,16 @@ def _quantile_map(residuals: Floats, errors: Floats, independent: float) -> tupl
     """
     stated, actual = np.quantile(residuals, _LEVELS), np.quantile(errors, _LEVELS)
     middles = (_LEVELS[1:] + _LEVELS[:-1]) / 2
-    stretches = _ratio(np.diff(actual), np.diff(stated)).clip(1 / _MOST_STRETCH, _MOST_STRETCH)
-    mapped = np.append(
-        0, np.cumsum(np.diff(stated) * stretches ** _belief(independent * np.minimum(middles, 1 - middles)))
-    )
+    stretches = np.divide(np.diff(actual), np.diff(stated), out=np.ones(len(middles)), where=np.diff(stated) > 0)
+    beliefs = _belief(independent * np.minimum(middles, 1 - middles))
+    mapped = np.append(0, np.cumsum(np.diff(stated) * stretches.clip(1 / _MOST_STRETCH, _MOST_STRETCH) ** beliefs))
     median = len(_LEVELS) // 2
     return stated, mapped - mapped[median] + stated[median]
 
 
+def _independent(errors: Floats, origins: float) -> Floats:
+    return origins * np.maximum(errors / origins, 1) ** _INDEPENDENCE
+
+
 def _belief(independent: Floats | float) -> Floats | float:
     return independent / (independent + _PRIOR_ERRORS)
-
-
-def _ratio(actual: Floats, stated: Floats) -> Floats:
-    return np.divide(actual, stated, out=np.ones(len(actual)), where=stated > 0)

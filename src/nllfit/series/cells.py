@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nllfit.families.base import Family
 from nllfit.families.distribution import chunks
@@ -28,11 +29,11 @@ _SERIES_AT_ONCE = 4096
 
 class Batch(NamedTuple):
     window: Window
-    y: Floats
+    y: NDArray[np.float64]
     """Scaled."""
-    counted: Floats
+    counted: NDArray[np.float64]
     """1 where y is to be predicted, and otherwise 0."""
-    offsets: Floats
+    offsets: NDArray[np.float64]
     drift_penalty: Floats
 
 
@@ -92,7 +93,7 @@ class TrainingCells:
             window.codes[...] *= rng.random((STRIDE, 1, size, window.codes.shape[-1])) > FORGOTTEN
             predicted = np.where(counted, cells, targets[0])  # Any legal value will do where it does not count.
             scaling = self.scaling(predicted)
-            y = scaling.scaled(self.panel.y[predicted])
+            y = scaling.scaled(self.panel.y[predicted]).astype(float, copy=False)
             yield Batch(window, y, counted.astype(float), scaling.offsets(), np.full(STRIDE, drift_penalty))
 
 

@@ -17,7 +17,7 @@ from nllfit.series.holdouts import MEMBERS, Holdouts
 from nllfit.series.lags import Lags, LagTable
 from nllfit.series.settings import Settings
 
-_ROWS = 40_000, 150_000
+_ROWS = 40_000, 100_000
 """A panel has this many training rows or, up to the second number, one for every `_CELLS_PER_ROW` cells."""
 _CELLS_PER_ROW = 10
 _MOST_REPEATS = 8

@@ -8,7 +8,7 @@ from nllfit.errors import InputError
 from nllfit.families.distribution import chunks
 from nllfit.plumbing import progress
 from nllfit.plumbing.parallel import map_threads, one_blas_thread
-from nllfit.series.adjustment import Adjustment, Unbounded, smoothed
+from nllfit.series.adjustment import Adjustment, UnboundedPaths, smoothed
 from nllfit.series.arrays import Floats
 from nllfit.series.cells import TrainingCells
 from nllfit.series.direct import DirectFit
@@ -89,7 +89,7 @@ def _with_backtests(record: SeriesRecord, cells: TrainingCells, rng: np.random.G
     paths = _backtest_paths(record, cells, rng)
     actual = panel.y[holdouts.cells_after(holdouts.origins)]
     actual[~cells.at_origins.has_begun] = np.nan
-    unbounded = Unbounded.of(paths, support, rng)
+    unbounded = UnboundedPaths.of(paths, support, rng)
     if np.count_nonzero((unbounded.spread[..., 0] > 0) & ~np.isnan(actual)) < _FEWEST_VALUES:
         return replace(record, shocks=SharedShocks.learn(panel, holdouts.origins, paths, actual))
 

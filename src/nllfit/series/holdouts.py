@@ -14,7 +14,7 @@ from nllfit.series.panel import Panel
 
 MEMBERS = 4
 _BLOCKS = 2 * MEMBERS
-_JUDGED = 12_000, 120_000
+_JUDGED = 12_000, 80_000
 """The fewest and the most values for backtests to forecast. Between these, it is one in `_JUDGED_EVERY`."""
 _JUDGED_EVERY = 8
 _ORIGINS = 32, 400

@@ -10,7 +10,7 @@ from nllfit.errors import InputError, listed
 from nllfit.formula.expressions import quote
 from nllfit.formula.frame import Variable
 from nllfit.plumbing.schema import stored
-from nllfit.series.arrays import Column, Integers, Mask
+from nllfit.series.arrays import Column, Floats, Integers, Mask
 from nllfit.series.calendar import Calendar, written
 from nllfit.series.frequency import infer_calendar
 from nllfit.series.panel import Panel, runs
@@ -104,7 +104,7 @@ def _lay_out(
     coming = runs(panel.stops - horizon, np.full(len(panel), horizon))
     is_absent = rows < 0
     is_absent[coming] = False
-    y = history.target(settings).take(rows, mode="clip")
+    y = _taken(history.target(settings), rows)
     y[is_absent], y[coming] = 0 if settings.absent == "zero" else np.nan, np.nan
     if settings.absent is None:
         _refuse_absent(panel, is_absent, (rows >= 0) & (rows < len(history)))
@@ -218,6 +218,14 @@ def _carried_on(panel: Panel, values: Column) -> Column:
 
 def _is_missing(values: Column) -> Mask:
     return values.codes < 0 if isinstance(values, Labels) else np.isnan(values)
+
+
+def _taken(values: Floats, places: Integers) -> Floats:
+    """In blocks, since NumPy would first widen all the places to 64 bits. What lies out of range is arbitrary."""
+    taken = np.empty(len(places))
+    for first in range(0, len(places), _BLOCK):
+        taken[first : first + _BLOCK] = values.take(places[first : first + _BLOCK], mode="clip")
+    return taken
 
 
 def _pick(values: Column, places: Integers) -> Column:

@@ -7,6 +7,7 @@ level is an offset of the location.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nllfit.families.base import Family
 from nllfit.series.arrays import Floats, Mask
@@ -35,7 +36,7 @@ class Scaling:
     def is_signed(self) -> bool:
         return self.family.support.lower < 0
 
-    def offsets(self) -> Floats:
+    def offsets(self) -> NDArray[np.float64]:
         """(..., k), for the raw values."""
         level = np.minimum(self.level, _NEAR_THE_END * self.family.support.upper)
         raw = self.family.parameters[0].link.forward(level) if self.is_offset else np.zeros_like(level)

@@ -14,7 +14,7 @@ from scipy import special
 
 from nllfit.formula.frame import Variable
 from nllfit.plumbing.schema import stored
-from nllfit.series.adjustment import hats
+from nllfit.series.adjustment import hats, spaced_knots
 from nllfit.series.arrays import Floats, Integers, Mask
 from nllfit.series.panel import Panel
 from nllfit.tables.columns import Labels
@@ -60,7 +60,7 @@ class SharedShocks:
         groups = [times, *(_crossed(times, _levels(panel, variable)[series]) for variable in columns)]
         observed = np.array([_pair_sums(errors, group) for group in groups])
         expected = np.array([_pair_sums(loadings, _crossed(*pair)) for pair in product(groups, groups)])
-        knots = np.unique(np.geomspace(1, actual.shape[1], _KNOTS).round().astype(int))
+        knots = spaced_knots(actual.shape[1], _KNOTS)
         # Each knot borrows from all the steps, since few origins leave its own estimate rough.
         near = hats(knots, actual.shape[1])
         weights = (near / near.sum(axis=0) + 0.5 / len(near)).T

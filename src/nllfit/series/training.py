@@ -157,7 +157,7 @@ def likeliest_family(cells: TrainingCells, families: list[Family], rng: np.rando
 def _calibration(cells: TrainingCells, head: Head, judged: Integers) -> Calibration:
     scaling = cells.scaling(judged)
     observed = Observed(scaling.scaled(cells.panel.y[judged]), np.ones(len(judged)))
-    return Calibration(cells.family, head, observed, scaling.offsets().astype(float))
+    return Calibration(cells.family, head, observed, scaling.offsets())
 
 
 def _head(cells: TrainingCells, sample: Integers) -> tuple[Head, Floats]:
