@@ -22,7 +22,7 @@ from nllfit.plumbing.progress import progress_bar
 from nllfit.series.arrays import Values, as_series
 from nllfit.series.backtest import backtest
 from nllfit.series.calendar import written
-from nllfit.series.draws import Draws, path_quantiles
+from nllfit.series.draws import PathTotals, path_quantiles
 from nllfit.series.forecasting import count_paths, draw_paths
 from nllfit.series.panel import Panel
 from nllfit.series.reading import PanelSchema, read_history, read_with_future
@@ -195,13 +195,13 @@ class Forecast:
         values = path_quantiles(self._draws, levels)
         return pd.DataFrame(values.reshape(len(self._index), -1), self._index, np.ravel(levels).astype(float))
 
-    def total(self, first: Any = None, last: Any = None) -> Draws:
+    def total(self, first: Any = None, last: Any = None) -> PathTotals:
         """The distribution of each series' sum from `first` to `last`, with both included.
 
         Each is one of `times`, or a number of steps ahead from 1. They default to the ends of the forecast.
         """
         draws = self._draws[:, span_of(self.times, first, last)]
-        return Draws(self._settings.family, draws.sum(axis=1, dtype=float), self.series)
+        return PathTotals(self._settings.family, draws.sum(axis=1, dtype=float), self.series)
 
     def sum(self, by: str | None = None) -> Forecast:
         """A forecast of the sum across series: of all, or within each level of the static column `by`.

@@ -8,7 +8,7 @@ from panels import long_table
 from scipy import stats
 
 from nllfit.families.support import COUNT, POSITIVE, REAL
-from nllfit.series.adjustment import Adjustment, UnboundedPaths, smoothed
+from nllfit.series.adjustment import PathAdjustment, UnboundedPaths, smoothed
 from nllfit.series.holdouts import MEMBERS, Holdouts
 from nllfit.series.reading import read_history
 from nllfit.series.settings import Settings
@@ -18,7 +18,7 @@ from nllfit.series.shocks import SharedShocks
 def adjusted(paths, actual, support, direct=None):
     rng, direct = np.random.default_rng(1), np.empty((*actual.shape, 0)) if direct is None else direct
     unbounded = UnboundedPaths.of(paths, support, rng)
-    adjustment, is_used = Adjustment.learn(unbounded, direct, smoothed(actual, support, rng), len(actual))
+    adjustment, is_used = PathAdjustment.learn(unbounded, direct, smoothed(actual, support, rng), len(actual))
     return adjustment, is_used, adjustment.apply(paths, direct[..., is_used], support, rng)
 
 
@@ -54,8 +54,8 @@ def test_a_direct_forecast_is_weighed_by_what_it_knows():
     assert np.mean(stats.norm(0, 0.3).cdf(high) - stats.norm(0, 0.3).cdf(low)) == pytest.approx(0.8, abs=0.03)
 
 
-@pytest.mark.parametrize("margin", [stats.norm(), stats.poisson(0.7)])
-def test_shared_shocks_are_recovered_and_change_no_margin(margin):
+@pytest.mark.parametrize(("margin", "support"), [(stats.norm(), REAL), (stats.poisson(0.7), COUNT)])
+def test_shared_shocks_are_recovered_and_change_no_margin(margin, support):
     rng, (count, origins, steps), regions = np.random.default_rng(0), (40, 300, 4), np.arange(40) % 4
     table = long_table(np.ones((count, origins * steps)), range(origins * steps))
     panel = read_history(table.assign(region=np.repeat(regions, origins * steps)), Settings(static="region"))[0]
@@ -68,7 +68,7 @@ def test_shared_shocks_are_recovered_and_change_no_margin(margin):
     assert learned.persistence == pytest.approx(0.6, abs=0.07)
 
     apart = margin.rvs((count, steps, 4000), random_state=rng) * 1.0
-    joint = learned.draw(panel, steps, 4000, rng).impose(apart, np.arange(count), rng)
+    joint = learned.draw(panel, steps, 4000, rng).impose(apart, np.arange(count), support, rng)
     assert_array_equal(np.sort(joint), np.sort(apart))
     for series in (slice(None), regions == 0):
         assert_allclose(joint[series].sum(axis=0).std(), actual[series].sum(axis=0).std(), rtol=0.1)

@@ -18,6 +18,8 @@ _LEVELS = np.array([0.003, 0.01, 0.04, 0.1, 0.25, 0.5, 0.75, 0.9, 0.96, 0.99, 0.
 _KNOTS = 4
 _PRIOR_ERRORS = 8
 """A correction that rests on this many independent errors is half believed."""
+_ESTIMATED = 2
+"""A centre and a width that rest on n errors are themselves uncertain. As with Student's t, that adds about 2 / n."""
 _INDEPENDENCE = 0.6
 """One origin's errors are correlated, along a series and across them, so they count as this power of their number."""
 _LEAST_WIDTH, _MOST_STRETCH = 0.04, 5.0
@@ -83,7 +85,7 @@ class UnboundedPaths(NamedTuple):
 
 @stored("series.adjustment", "knots weights widths residuals errors")
 @dataclass(frozen=True)
-class Adjustment:
+class PathAdjustment:
     knots: Integers
     """Steps ahead, from 1. What is given at each is linear between them in the log, and constant beyond."""
     weights: Floats
@@ -94,7 +96,7 @@ class Adjustment:
     """The quantile map takes these `residuals` to these `errors`, and has a slope of 1 beyond them."""
 
     @staticmethod
-    def learn(paths: UnboundedPaths, direct: Floats, actual: Floats, origins: float) -> tuple["Adjustment", Mask]:
+    def learn(paths: UnboundedPaths, direct: Floats, actual: Floats, origins: float) -> tuple["PathAdjustment", Mask]:
         """From backtests at so many distinct origins. `actual` holds smoothed values, (rows, steps).
 
         It also says which of the direct models it uses.
@@ -103,7 +105,7 @@ class Adjustment:
         is_judged = np.isfinite(errors)
         knots = spaced_knots(errors.shape[1], _KNOTS)
         shares = hats(knots, errors.shape[1])[is_judged.nonzero()[1]]
-        independent = _independent(is_judged.sum(), origins)
+        independent = float(_independent(is_judged.sum(), origins))
         by_knot = _independent(shares.sum(axis=0), origins)
 
         errors, offsets = errors[is_judged], paths.offsets_of(direct)[is_judged]
@@ -115,8 +117,9 @@ class Adjustment:
         residuals = paths.residuals[is_judged]
         overall, relative = _widths(residuals, errors, shares, by_knot)
         widths = (overall ** _belief(independent) * relative).clip(_LEAST_WIDTH, _MOST_STRETCH)
+        widths *= 1 + _ESTIMATED / independent
         quantile_map = _quantile_map(residuals, errors / (shares @ relative * overall), independent)
-        return Adjustment(knots, weights, widths, *quantile_map), is_used
+        return PathAdjustment(knots, weights, widths, *quantile_map), is_used
 
     def apply(
         self, paths: Floats, direct: Floats, support: Support, rng: np.random.Generator, lead: int = 0, members: int = 1

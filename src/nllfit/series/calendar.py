@@ -26,8 +26,13 @@ _NAMES = {
     ("month", 3): "quarterly",
     ("month", 12): "yearly",
 }
-_FEWEST_CYCLES = 1.5
+FEWEST_CYCLES = 1.5
 """With less history than this, a place in a cycle would only identify the step."""
+_FEWEST_DAYS = 10
+"""The same, for the week."""
+_WAVES = {"day": (1, 4), "month": (YEAR / 12, 2), "year": (YEAR, 8)}
+"""Each smooth cycle's length in days, and its most harmonics."""
+_PARTS = {"half month": 2, "months": 12, "weekdays": 7}
 
 
 @stored("series.calendar", "unit size phase slots zone second_half")
@@ -141,10 +146,10 @@ class Calendar:
         stride = 7 / len(self.slots) if self.slots else self.days_per_step
         if self.unit in ("month", "half month"):
             cycles = {"half month": (clock.day > 1) / 2} if self.unit == "half month" else {}
-            return cycles | ({"months": (clock.month - 1) / 12} if span * stride > _FEWEST_CYCLES * YEAR else {})
+            return cycles | ({"months": (clock.month - 1) / 12} if span * stride > FEWEST_CYCLES * YEAR else {})
         turns = {"day": days, "month": (clock.day - 1) / clock.days_in_month, "year": days / YEAR}
-        cycles = {name: turn % 1 for name, turn in turns.items() if span * stride > _FEWEST_CYCLES * _WAVES[name][0]}
-        return cycles | ({"weekdays": clock.day_of_week / 7} if stride < 7 and span * stride > 10 else {})
+        cycles = {name: turn % 1 for name, turn in turns.items() if span * stride > FEWEST_CYCLES * _WAVES[name][0]}
+        return cycles | ({"weekdays": clock.day_of_week / 7} if stride < 7 and span * stride > _FEWEST_DAYS else {})
 
     def features(self, steps: Integers, span: int) -> Floats:
         """The `cycles`, as waves and indicators that a network can read."""
@@ -158,11 +163,6 @@ class Calendar:
                 count = _PARTS[name]
                 columns.append(np.eye(count)[np.rint(np.asarray(turns) * count).astype(int)] - 1 / count)
         return np.hstack(columns)
-
-
-_WAVES = {"day": (1, 4), "month": (YEAR / 12, 2), "year": (YEAR, 8)}
-"""Each smooth cycle's length in days, and its most harmonics."""
-_PARTS = {"half month": 2, "months": 12, "weekdays": 7}
 
 
 def waves(turns: Floats, count: int) -> Floats:
@@ -196,7 +196,7 @@ def _days_like(times: pd.DatetimeIndex, examples: pd.DatetimeIndex) -> pd.Dateti
     rules += [(date, roll, "1111100") for date in dates for roll in ("modifiedpreceding", "modifiedfollowing")]
     rules += [(date, "forward", weekday) for date in (1, 8, 15, 22)] + [(31, "backward", weekday)]
 
-    def apply(rule: tuple, within: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    def apply(rule: tuple[int, str, str], within: pd.DatetimeIndex) -> pd.DatetimeIndex:
         date, roll, weekdays = rule
         days = within.to_numpy().astype("M8[M]") + (np.minimum(date, within.days_in_month.to_numpy()) - 1).astype(
             "m8[D]"

@@ -13,7 +13,7 @@ from nllfit.learning.inputs import Encoder, Features, learn_encoder
 from nllfit.plumbing.schema import stored
 from nllfit.series.arrays import Column, Floats, Integers
 from nllfit.series.calendar import waves
-from nllfit.series.holidays import Holidays, Nearness
+from nllfit.series.holidays import DEVIATIONS_PER_LOG, Holidays, Nearness
 from nllfit.series.panel import Panel, runs
 from nllfit.series.settings import Settings
 from nllfit.series.smoothing import running_sums
@@ -169,8 +169,7 @@ def _learn_holidays(country: str, panel: Panel, is_multiplied: bool) -> Holidays
     """Each step is compared with the one a week before it, or where steps are longer with the last."""
     calendar, series = panel.calendar, pd.Series(panel.y).groupby(panel.owners)
     lag = len(calendar.slots) or max(round(7 / calendar.days_per_step), 1)
-    # Five standard deviations of a signed series count as a log of 1 does, so that effects have a like size.
-    values = _logs(panel) if is_multiplied else panel.y / series.transform("std").to_numpy() / 5
+    values = _logs(panel) if is_multiplied else panel.y / series.transform("std").to_numpy() / DEVIATIONS_PER_LOG
     changes = pd.Series(values).groupby(panel.owners).diff(lag).replace([-np.inf, np.inf], np.nan)
     by_step = changes.groupby(runs(panel.span - panel.lengths, panel.lengths)).mean().to_numpy()
     return Holidays.learn(country, calendar, np.arange(panel.end - panel.span, panel.end), by_step, lag)

@@ -16,7 +16,7 @@ MOST_DRAWS = 500_000_000
 _SORTED_AT_ONCE = 2**22
 
 
-class Draws(Distribution):
+class PathTotals(Distribution):
     """One distribution for each of `series`, in that order, with an equal chance on each of its draws."""
 
     def __init__(self, family: Family, draws: Values, series: pd.Index) -> None:

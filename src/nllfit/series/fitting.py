@@ -8,8 +8,8 @@ from nllfit.errors import InputError
 from nllfit.families.distribution import chunks
 from nllfit.plumbing import progress
 from nllfit.plumbing.parallel import map_threads, one_blas_thread
-from nllfit.series.adjustment import Adjustment, UnboundedPaths, smoothed
-from nllfit.series.arrays import Floats
+from nllfit.series.adjustment import PathAdjustment, UnboundedPaths, smoothed
+from nllfit.series.arrays import Floats, Integers
 from nllfit.series.cells import TrainingCells
 from nllfit.series.direct import DirectFit
 from nllfit.series.holdouts import MEMBERS
@@ -102,7 +102,7 @@ def _with_backtests(record: SeriesRecord, cells: TrainingCells, rng: np.random.G
             direct[rows] = models.predict(cells.given, holdouts.origins[rows], holdouts.window)
     series_at_origins = np.unique(panel.steps(holdouts.origins), return_counts=True)[1]
     origins = series_at_origins.sum() / series_at_origins.max()
-    adjustment, is_used = Adjustment.learn(unbounded, direct, smoothed(actual, support, rng), origins)
+    adjustment, is_used = PathAdjustment.learn(unbounded, direct, smoothed(actual, support, rng), origins)
     adjusted = adjustment.apply(paths, direct[..., is_used], support, rng)
     return replace(
         record,
@@ -124,7 +124,7 @@ def _backtest_paths(record: SeriesRecord, cells: TrainingCells, rng: np.random.G
         jobs += [(launch, rows, rng.spawn(1)[0]) for rows in chunks(own, PATHS_AT_ONCE // _BACKTEST_PATHS)]
     paths = np.empty((len(holdouts.origins), holdouts.window, _BACKTEST_PATHS))
 
-    def draw(job: tuple[Launch, np.ndarray, np.random.Generator]) -> None:
+    def draw(job: tuple[Launch, Integers, np.random.Generator]) -> None:
         launch, rows, stream = job
         paths[rows] = launch.draw(rows, holdouts.window, _BACKTEST_PATHS, stream)
 

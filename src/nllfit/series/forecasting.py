@@ -94,7 +94,7 @@ def _draw_group(
         if record.adjustment:
             paths = record.adjustment.apply(paths, direct[rows], support, stream, lead, len(record.members))
         if shocks:
-            paths = shocks.impose(paths, series[rows], stream)
+            paths = shocks.impose(paths, series[rows], support, stream)
         return paths.astype(np.min_scalar_type(int(paths.max()))) if support.discrete else paths
 
     parts = list(chunks(np.arange(len(series)), max(PATHS_AT_ONCE // count, 1)))

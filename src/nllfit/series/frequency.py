@@ -17,11 +17,14 @@ _MOSTLY = 0.9
 """A rule holds if this share of the times keeps it, so that a few strays can be reported and do not change it."""
 _SAME_DATE = 0.12
 """The share of a month by which monthly dates may wander, as the first Monday or the last working day does."""
+_SHORTEST_MONTH, _SHORTEST_HALF_MONTH = 26, 10
+"""In days, between dates that may have been moved off a weekend."""
 _CHANCE_CLOSURE = 0.05
 """A slot with no rows is closed if fewer than this many slots would be empty by chance."""
 _LONG_SILENCE, _SILENCE_RATIO = 8, 5
 """A silence sets times apart if it has this many steps, and is this many times longer than any among the others."""
-_STRAY_SHARE = 0.01
+_STRAY_ROWS, _STRAY_SHARE = 2, 0.01
+"""The most rows that can be strays."""
 
 
 def infer_calendar(times: Times, owners: Integers, is_always_open: bool) -> Calendar:
@@ -53,13 +56,13 @@ def find_stray(steps: Integers, rows: Integers) -> int | None:
     The last time is where every forecast starts, so a short silence is enough to suspect one or two rows after it.
     """
     gaps, before = np.diff(steps), np.cumsum(rows)[:-1]
-    after, few = rows.sum() - before, max(2, _STRAY_SHARE * rows.sum())
+    after, few = rows.sum() - before, max(_STRAY_ROWS, _STRAY_SHARE * rows.sum())
     is_inner = np.minimum(before, after) > few
     if not is_inner.any():
         is_inner = gaps <= np.median(gaps) if len(gaps) else is_inner
     is_long = gaps > max(_LONG_SILENCE, _SILENCE_RATIO * gaps[is_inner].max(initial=1))
     is_longer_than_history = gaps > gaps[~is_long].sum()
-    is_late = is_long & (after <= before) & (is_longer_than_history | (after <= 2))
+    is_late = is_long & (after <= before) & (is_longer_than_history | (after <= _STRAY_ROWS))
     if is_late.any():
         return int(is_late.argmax()) + 1
     return 0 if (is_long & is_longer_than_history).any() else None
@@ -84,9 +87,9 @@ def _unit(dates: pd.Index, gaps: Integers) -> Calendar:
     is_evenly_spaced = (gaps % commonest(gaps) == 0).all() and clock.day.nunique() > 2
     if is_evenly_spaced and not clock.is_month_end.all():
         return Calendar("day")
-    if _mostly(gaps >= 26) and _is_at_one_date(clock):
+    if _mostly(gaps >= _SHORTEST_MONTH) and _is_at_one_date(clock):
         return Calendar("month")
-    if _mostly(gaps >= 10) and np.median(gaps) < 20 and clock.day.nunique() > 1:
+    if _mostly(gaps >= _SHORTEST_HALF_MONTH) and np.median(gaps) < _SHORTEST_MONTH and clock.day.nunique() > 1:
         days = np.unique(clock.day)
         widest = np.diff(days).argmax()
         second_half = int(days[widest] + days[widest + 1] + 1) // 2

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from nllfit.errors import InputError, unknown
 from nllfit.plumbing.schema import stored
@@ -18,9 +19,11 @@ if TYPE_CHECKING:
 _REACH = 3
 """The days either side of a holiday that it may affect: a long weekend, or half the way from Christmas to New Year."""
 _OFFSETS = 2 * _REACH + 1
+DEVIATIONS_PER_LOG = 5
+"""A typical series varies by a fifth. So many standard deviations of any other count as a log of 1 does."""
 _REMARK = re.compile(r" \([^)]*(observed|estimated)[^)]*\)")
 _RIDGE = 2.0
-"""In days of evidence. A holiday that was seen once keeps half of what sets it apart from the others."""
+"""In days of evidence. A holiday that was seen once, and so in two changes, keeps half of what sets it apart."""
 
 
 class Nearness(NamedTuple):
@@ -66,7 +69,7 @@ class Holidays:
         )
         design = np.zeros((len(pairs), width))
         np.add.at(design, (np.arange(len(pairs))[:, None], pairs), [1, 1, -1, -1])
-        design[:, [0, 1 + 2 * _OFFSETS]] = 0
+        design[:, [0, 1 + 2 * _OFFSETS]] = 0  # Ordinary days are the reference.
         ridge = _RIDGE * max(1, 1 / calendar.days_per_step) * np.eye(width)
         sums = np.bincount(groups.ravel(), changes[rows], len(pairs))
         return replace(blank, effects=np.linalg.solve(design.T * counts @ design + ridge, design.T @ sums))
@@ -85,7 +88,9 @@ class Holidays:
     def features(self, nearness: Nearness) -> Floats:
         """The usual effect, and indicators of a holiday and of the days next to it."""
         days = (nearness.offsets[:, None] == [-1, 0, 1]) & (nearness.is_near & nearness.is_workday)[:, None]
-        return np.column_stack([5 * self.effect(nearness), days, nearness.is_near & (nearness.offsets == 0)])
+        return np.column_stack(
+            [DEVIATIONS_PER_LOG * self.effect(nearness), days, nearness.is_near & (nearness.offsets == 0)]
+        )
 
 
 def check_country(country: object) -> None:
@@ -93,9 +98,9 @@ def check_country(country: object) -> None:
 
     if not isinstance(country, str):
         raise InputError(f"holidays is a country's code, such as 'US' or 'DE-BY', not {country!r}.")
-    regions = holidays.EntityLoader.get_country_codes(), holidays.EntityLoader.get_financial_codes()
+    codes = [*holidays.EntityLoader.get_country_codes(), *holidays.EntityLoader.get_financial_codes()]
     code, _, region = country.upper().partition("-")
-    if code not in (codes := [*regions[0], *regions[1]]):
+    if code not in codes:
         raise unknown("country code", country, codes)
     if region and region not in (known := holidays.country_holidays(code).subdivisions):
         raise unknown(f"region of {code} with holidays called", region, known)
@@ -117,7 +122,7 @@ def _listed(country: str, years: range) -> "HolidayBase":
     return holidays.country_holidays(code, region or None, years, language=language)
 
 
-def _nearest(country: str, calendar: Calendar, steps: Integers) -> tuple[np.ndarray, Integers, Mask]:
+def _nearest(country: str, calendar: Calendar, steps: Integers) -> tuple[NDArray[np.object_], Integers, Mask]:
     """For consecutive steps: the name of a holiday within reach or "", the offset from it, and being a workday."""
     clock = on_the_clock(calendar.starts(steps))
     listed = _listed(country, range(clock[0].year - 1, clock[-1].year + 2))

@@ -1,6 +1,6 @@
 """A table for direct forecasts: a row for each origin and later step, with only what is known at that origin."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from nllfit.plumbing.schema import stored
 from nllfit.series.arrays import Floats, Integers
+from nllfit.series.calendar import FEWEST_CYCLES
 from nllfit.series.covariates import Given
 from nllfit.series.holidays import Nearness
 from nllfit.series.panel import Panel
@@ -18,15 +19,18 @@ _SHORTEST_LEVEL = 14
 """The fewest steps that a series' level is averaged over."""
 _CYCLES = 5
 """The median of so many past cycles ignores a holiday or two among them."""
+_EARLIER = np.arange(1, _CYCLES + 1)[:, None]
+_LONGER_LEVELS = 2, 6, 26
+"""In multiples of the level's span. For daily data they are four weeks, a quarter and a year."""
 _MOST_NESTED = 30
 """A season that holds more of the shortest than this is too long for its past cycles to show today's level."""
 _CUSHION = 0.1
 """A share of the level that is added before a log is taken, since a value may be 0."""
-_PAST_LAGS = np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 21, 28])
+_PAST_LAGS = (*range(1, 15), 21, 28)
 """How long a column that is known only for the past may take to act."""
 
 
-class Scale(NamedTuple):
+class ChangeScale(NamedTuple):
     """From y to its change from the level at each origin: a log ratio, or a difference in units."""
 
     level: Floats
@@ -49,7 +53,7 @@ class LagTable(NamedTuple):
     baseline: Floats
     """The usual change at this point of the season."""
     ahead: Integers
-    scale: Scale
+    scale: ChangeScale
 
 
 @dataclass(frozen=True)
@@ -90,102 +94,122 @@ class Lags:
     @staticmethod
     def learn(seasons: list[int], span: int, relative: bool) -> "Lags":
         frequent = [season for season in seasons if _CYCLES * season <= span and season <= _MOST_NESTED * seasons[0]]
-        rare = [season for season in seasons if season not in frequent and span > 1.5 * season]
+        rare = [season for season in seasons if season not in frequent and span > FEWEST_CYCLES * season]
         return Lags(frequent or [1], rare, relative)
-
-    @property
-    def _level_steps(self) -> int:
-        return self.seasons[-1] * -(-_SHORTEST_LEVEL // self.seasons[-1])
 
     def table(self, given: Given, origins: Integers, cells: Integers) -> LagTable:
         """An origin is the first cell whose value is unknown. Each cell lies at its origin, or after it."""
-        panel = given.panel
-        y, firsts = _Track(panel, panel.y), panel.firsts[panel.owners[origins]]
-        level, ahead = y.mean(origins, self._level_steps, firsts), cells - origins
-        jumps = np.abs(np.diff(panel.y, prepend=np.nan))
-        jumps[panel.firsts] = np.nan
-        unit = _Track(panel, jumps).mean(origins, _CYCLES * self._level_steps, firsts)
-        is_usable = (level if self.relative else unit) > 0
-        scale = Scale(np.where(is_usable, level, np.nan), None if self.relative else unit)
-
-        def changes(at: Integers) -> Floats:
-            return scale.change(y.at(at, firsts))
-
-        def mean_change(stops: Integers, length: int) -> Floats:
-            return scale.change(y.mean(stops, length, firsts))
-
-        def cycles_back(season: int, count: int) -> Integers:
-            return cells - season * (ahead // season + np.arange(1, count + 1)[:, None])
-
-        short, long = self.seasons[0], self.seasons[-1]
-        baseline = np.nan_to_num(_median(changes(cycles_back(long, _CYCLES))))
-        columns = [baseline, ahead, np.arcsinh(level), unit / level if self.relative else np.log(unit)]
-        for season in self.seasons:
-            lagged = changes(cycles_back(season, 3 * _CYCLES if season == long else 7)) - baseline
-            columns += [lagged[0], lagged[1], _median(lagged[:3]), _median(lagged)]
-        # How far the latest values were from their own baselines.
-        latest = origins - np.unique([1, 2, 3, max(short // 8, 1), max(short // 2, 1)])[:, None]
-        columns += list(changes(latest) - _median(changes(latest - long * np.arange(1, _CYCLES + 1)[:, None, None])))
-        for length in sorted({max(short // 4, 3), max(short, 3), max(long, 3)}):
-            usual = _median(mean_change(origins - max(long, length) * np.arange(1, _CYCLES + 1)[:, None], length))
-            columns += [mean_change(origins, length), mean_change(origins, length) - usual]
-        columns += [mean_change(origins, count * self._level_steps) for count in (2, 6, 26)]
-        # The season's trough is what a series tends to fall to on a holiday.
-        across = origins - 1 - np.unique(np.linspace(0, self._level_steps - 1, 14).astype(int))[:, None]
-        trough = np.fmin.reduce(changes(cycles_back(short, max(long // short, 1))) if short < long else changes(across))
-        columns.append(trough - baseline)
-        for season in self.yearly:
-            then = cycles_back(season, 1)[0]
-            level_then = mean_change(then - ahead, self._level_steps)
-            usual_then = _median(changes(then - cells + cycles_back(long, _CYCLES)))
-            around = np.minimum(then + long // 2 + 1, origins)
-            columns += [changes(then) - usual_then, mean_change(around, long) - level_then, changes(then) - baseline]
+        rows, panel = _Lagged(self, given, origins, cells), given.panel
+        columns = [*rows.seasonal(), *rows.recent(), *rows.yearly()]
         if given.nearness is not None:
-            columns += self._holiday_columns(given, given.nearness, origins, cells, changes)
+            columns += rows.holidays(given.nearness)
         for values in panel.known.values():
             if not isinstance(values, Labels):
-                track, back = _Track(panel, values), [cycles_back(season, _CYCLES) for season in self.seasons]
-                columns += self._known_columns(track, origins, cells, firsts, back)
+                columns += rows.known(_Track(panel, values))
         for values in panel.past.values():
-            track = _Track(panel, values)
-            usual, lags = track.mean(origins, _CYCLES * self._level_steps, firsts), _PAST_LAGS[:, None]
-            columns += [track.at(origins - 1, firsts), track.mean(origins, max(short, 3), firsts) - usual]
-            columns += list(np.where(lags > ahead, track.at(cells - lags, firsts) - usual, np.nan))
-        return LagTable(np.column_stack([*columns, given.plain(cells)]).astype(np.float32), baseline, ahead, scale)
+            columns += rows.past(_Track(panel, values))
+        inputs = np.column_stack([*columns, given.plain(cells)]).astype(np.float32)
+        return LagTable(inputs, rows.baseline, rows.ahead, rows.scale)
 
-    def _known_columns(
-        self, known: _Track, origins: Integers, cells: Integers, firsts: Integers, back: list[Integers]
-    ) -> list[Floats]:
-        """Its value, its recent means, since an effect may build up, and how it differs from what the lags had."""
-        now, short = known.values[cells], max(self.seasons[0], 2)
-        lengths = sorted({max(short // 8, 2), max(short // 3, 2), short, 3 * short})
-        columns = [now, *(known.mean(cells + 1, length, firsts) for length in lengths)]
-        for lagged in back:
-            before = known.at(lagged, firsts)
-            columns += [before[0], now - before[0], now - _median(before)]
-        recent = known.mean(origins, short, firsts)
-        return [*columns, recent, known.at(origins - 1, firsts), now - known.mean(origins, self._level_steps, firsts)]
 
-    def _holiday_columns(
-        self,
-        given: Given,
-        nearness: Nearness,
-        origins: Integers,
-        cells: Integers,
-        changes: Callable[[Integers], Floats],
-    ) -> list[Floats]:
-        """Which holiday is near, and what the series did on the last such occasion."""
-        dates, long = given.date_of(cells), self.seasons[-1]
-        earlier = given.last_occasions[dates]
-        then = np.where((earlier >= 0) & (dates - earlier > cells - origins), cells - (dates - earlier), -1)
-        usual = _median(changes(np.where(then < 0, -1, then - long * np.arange(1, _CYCLES + 1)[:, None])))
-        is_near, offsets = nearness.is_near[dates], nearness.offsets[dates]
-        is_day_off = nearness.is_near & (nearness.offsets == 0) & nearness.is_workday
+class _Lagged:
+    """The groups of columns of a table. Values of y appear as changes from the level at the origin."""
+
+    def __init__(self, lags: Lags, given: Given, origins: Integers, cells: Integers) -> None:
+        panel = given.panel
+        self.lags, self.given, self.origins, self.cells = lags, given, origins, cells
+        self.short, self.long = lags.seasons[0], lags.seasons[-1]
+        self.level_steps = self.long * -(-_SHORTEST_LEVEL // self.long)
+        self.y, self.firsts, self.ahead = _Track(panel, panel.y), panel.firsts[panel.owners[origins]], cells - origins
+
+        jumps = np.abs(np.diff(panel.y, prepend=np.nan))
+        jumps[panel.firsts] = np.nan
+        self.unit = _Track(panel, jumps).mean(origins, _CYCLES * self.level_steps, self.firsts)
+        self.level = self.y.mean(origins, self.level_steps, self.firsts)
+        is_usable = (self.level if lags.relative else self.unit) > 0
+        self.scale = ChangeScale(np.where(is_usable, self.level, np.nan), None if lags.relative else self.unit)
+        self.baseline = np.nan_to_num(_median(self._at(self._cycles_back(self.long))))
+
+    def seasonal(self) -> Iterator[Floats]:
+        """The same point in earlier cycles, beside the baseline."""
+        yield self.baseline
+        for season in self.lags.seasons:
+            lagged = self._at(self._cycles_back(season, 3 * _CYCLES if season == self.long else 7)) - self.baseline
+            yield from (lagged[0], lagged[1], _median(lagged[:3]), _median(lagged))
+        # The trough is what a series tends to fall to on a holiday: its quietest day, at this time of day.
+        if self.short < self.long:
+            across = self._cycles_back(self.short, self.long // self.short)
+        else:
+            across = self.origins - np.linspace(1, self.level_steps, _SHORTEST_LEVEL).astype(int)[:, None]
+        yield np.fmin.reduce(self._at(across)) - self.baseline
+
+    def recent(self) -> Iterator[Floats]:
+        """The series' size and noise, how unusual its latest values were, and where its level has come from."""
+        yield from (self.ahead.astype(float), np.arcsinh(self.level))
+        yield self.unit / self.level if self.lags.relative else np.log(self.unit)
+        for lag in sorted({1, 2, 3, max(self.short // 8, 1), max(self.short // 2, 1)}):
+            yield self._surprise(self.origins - lag)
+        for length in sorted({max(length, 3) for length in (self.short // 4, self.short, self.long)}):
+            latest = self._mean(self.origins, length)
+            earlier = self._mean(self.origins - max(self.long, length) * _EARLIER, length)
+            yield from (latest, latest - _median(earlier))
+        for multiple in _LONGER_LEVELS:
+            yield self._mean(self.origins, multiple * self.level_steps)
+
+    def yearly(self) -> Iterator[Floats]:
+        """What a forecast made one such cycle ago would have missed, and how the level moved then."""
+        for season in self.lags.yearly:
+            then = self._cycles_back(season, 1)[0]
+            yield self._at(then) - _median(self._at(then - self.cells + self._cycles_back(self.long)))
+            around = self._mean(np.minimum(then + self.long // 2 + 1, self.origins), self.long)
+            yield around - self._mean(then - self.ahead, self.level_steps)
+            yield self._at(then) - self.baseline
+
+    def holidays(self, nearness: Nearness) -> Iterator[Floats]:
+        """Which holiday is near, what the series did on the last such occasion, and the days off among the lags."""
+        dates, at_origin = self.given.date_of(self.cells), self.given.date_of(self.origins)
+        is_day_off = (nearness.is_near & (nearness.offsets == 0) & nearness.is_workday).astype(float)
+        yield is_day_off[dates]
+        yield from np.where(nearness.is_near[dates], [nearness.names[dates], nearness.offsets[dates]], np.nan)
+        earlier = self.given.last_occasions[dates]
+        then = np.where((earlier >= 0) & (earlier < at_origin), self.cells - (dates - earlier), -1)
+        yield from (self._surprise(then), self._at(then))
         days_off = np.append(0, is_day_off.cumsum())
-        at_origin = given.date_of(origins)
-        lately = days_off[at_origin] - days_off[np.maximum(at_origin - long, 0)]
-        which = np.where(is_near, [nearness.names[dates], offsets], np.nan)
-        return [is_day_off[dates], *which, changes(then) - usual, changes(then), lately]
+        yield days_off[at_origin] - days_off[np.maximum(at_origin - self.long, 0)]
+
+    def known(self, column: _Track) -> Iterator[Floats]:
+        """Its value, its recent means, since an effect may build up, and how it differs from what the lags had."""
+        now, short = column.values[self.cells], max(self.short, 2)
+        yield now
+        for length in sorted({max(short // 8, 2), max(short // 3, 2), short, 3 * short}):
+            yield column.mean(self.cells + 1, length, self.firsts)
+        for season in self.lags.seasons:
+            before = column.at(self._cycles_back(season), self.firsts)
+            yield from (before[0], now - before[0], now - _median(before))
+        yield from (column.mean(self.origins, short, self.firsts), column.at(self.origins - 1, self.firsts))
+        yield now - column.mean(self.origins, self.level_steps, self.firsts)
+
+    def past(self, column: _Track) -> Iterator[Floats]:
+        """Its latest values, and those at each lag before the cell that the origin has already seen."""
+        usual = column.mean(self.origins, _CYCLES * self.level_steps, self.firsts)
+        yield column.at(self.origins - 1, self.firsts)
+        yield column.mean(self.origins, max(self.short, 3), self.firsts) - usual
+        for lag in _PAST_LAGS:
+            yield np.where(lag > self.ahead, column.at(self.cells - lag, self.firsts) - usual, np.nan)
+
+    def _at(self, cells: Integers) -> Floats:
+        return self.scale.change(self.y.at(cells, self.firsts))
+
+    def _mean(self, stops: Integers, length: int) -> Floats:
+        return self.scale.change(self.y.mean(stops, length, self.firsts))
+
+    def _surprise(self, cells: Integers) -> Floats:
+        """How far these values were from their own baselines."""
+        return self._at(cells) - _median(self._at(cells - self.long * _EARLIER))
+
+    def _cycles_back(self, season: int, count: int = _CYCLES) -> Integers:
+        """(count, rows): each cell's point in the latest cycles before its origin."""
+        return self.cells - season * (self.ahead // season + np.arange(1, count + 1)[:, None])
 
 
 def _median(values: Floats) -> Floats:

@@ -261,7 +261,7 @@ class Memory:
 
     def _evened(self, change: Floats) -> Floats:
         """A relative change as a log, so that a fall counts as much as a rise."""
-        return (1 + _CUSHION) * np.log1p(change / (1 + _CUSHION)) if self.relative else change
+        return (1 + _CUSHION) * np.log(1 + change / (1 + _CUSHION)) if self.relative else change
 
 
 def update_pattern(pattern_and_weight: Floats, change: Floats) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from nllfit.learning.head import Head
 from nllfit.learning.layers import Weights
 from nllfit.plumbing.schema import stored
-from nllfit.series.adjustment import Adjustment
+from nllfit.series.adjustment import PathAdjustment
 from nllfit.series.arrays import Floats, Mask
 from nllfit.series.covariates import Covariates
 from nllfit.series.direct import DirectModels
@@ -66,6 +66,6 @@ class SeriesRecord:
     history: list[float]
     direct: DirectModels | None = None
     """There are none if the history was short, or if the backtests gave them no weight."""
-    adjustment: Adjustment | None = None
+    adjustment: PathAdjustment | None = None
     shocks: SharedShocks | None = None
     """These two come from backtests, which need a few values to judge."""

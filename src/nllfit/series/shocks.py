@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nllfit.families.support import Support
 from nllfit.formula.frame import Variable
 from nllfit.plumbing.schema import stored
 from nllfit.series.adjustment import hats, spaced_knots
@@ -23,6 +24,8 @@ _KNOTS = 3
 _MOST_SHARED = 0.99
 _WINSORISED = 0.015
 """Errors are cut at the paths' quantiles this far in, so that one freak day does not decide a correlation."""
+_BORROWED = 0.5
+"""The weight of all the steps beside a knot's own, since few origins leave its own estimate rough."""
 _TAIL_WEIGHTS = np.linspace(1, 0.01, 100)
 _PERSISTENCES = np.linspace(0, 1, 201)
 
@@ -41,29 +44,16 @@ class SharedShocks:
 
     @staticmethod
     def learn(panel: Panel, origins: Integers, paths: Floats, actual: Floats) -> "SharedShocks":
-        """By the method of moments, from the adjusted paths (origins, steps, paths) of backtests.
-
-        To first order, two values' covariance is their scores' correlation times their loadings on those scores.
-        """
-        ordered = np.sort(paths, axis=-1)
-        cut = int(np.ceil(_WINSORISED * paths.shape[-1]))
-        ordered = ordered.clip(ordered[..., [cut]], ordered[..., [-1 - cut]])
-        means = ordered.mean(axis=-1)
-        loadings = (ordered - means[..., None]) @ _scores(paths.shape[-1]) / paths.shape[-1] * ~np.isnan(actual)
-        errors = np.nan_to_num(actual.clip(ordered[..., 0], ordered[..., -1]) - means)
-        # A time counts by its number of series, however large their values were.
+        """By the method of moments, from the adjusted paths (origins, steps, paths) of backtests."""
         times, series = pd.factorize(panel.steps(origins))[0], panel.owners[origins]
-        sizes = (_sums(loadings, times) / np.bincount(times)[:, None])[times]
-        errors, loadings = (np.divide(x, sizes, out=np.zeros_like(x), where=sizes > 0) for x in (errors, loadings))
-
+        errors, loadings = _errors_and_loadings(paths, actual, times)
         columns = [variable for variable in panel.static if _has_pairs(_levels(panel, variable)[np.unique(series)])]
         groups = [times, *(_crossed(times, _levels(panel, variable)[series]) for variable in columns)]
         observed = np.array([_pair_sums(errors, group) for group in groups])
         expected = np.array([_pair_sums(loadings, _crossed(*pair)) for pair in product(groups, groups)])
         knots = spaced_knots(actual.shape[1], _KNOTS)
-        # Each knot borrows from all the steps, since few origins leave its own estimate rough.
         near = hats(knots, actual.shape[1])
-        weights = (near / near.sum(axis=0) + 0.5 / len(near)).T
+        weights = (near / near.sum(axis=0) + _BORROWED / len(near)).T
         shares = [_solve((expected @ w).reshape(len(groups), -1), observed @ w) for w in weights]
 
         is_shared = np.any(shares, axis=0)
@@ -93,10 +83,10 @@ class DrawnShocks:
     own_share: Floats
     """The root of the variance that is left to each series, (steps, 1)."""
 
-    def impose(self, paths: Floats, series: Integers, rng: np.random.Generator) -> Floats:
+    def impose(self, paths: Floats, series: Integers, support: Support, rng: np.random.Generator) -> Floats:
         """The paths of these series, reordered at each step."""
-        is_tied = paths == np.floor(paths)  # As counts and zeros are. Their order among themselves is drawn.
-        order = np.argsort(paths + is_tied * np.spacing(paths + 1) * rng.integers(2**16, size=paths.shape), axis=-1)
+        may_tie = support.discrete | (paths == support.lower)  # The order of equal values is drawn.
+        order = np.argsort(paths - may_tie * rng.random(paths.shape), axis=-1)
         scores = np.empty(paths.shape, np.float32)
         np.put_along_axis(scores, order, self.own_share * _scores(paths.shape[-1]).astype(np.float32), axis=-1)
         for levels, shocks in zip(self.levels, self.shocks, strict=True):
@@ -104,6 +94,24 @@ class DrawnShocks:
         reordered = np.empty_like(paths)
         np.put_along_axis(reordered, np.argsort(scores, axis=-1), np.take_along_axis(paths, order, -1), axis=-1)
         return reordered
+
+
+def _errors_and_loadings(paths: Floats, actual: Floats, times: Integers) -> tuple[Floats, Floats]:
+    """A loading is a value's covariance with its own normal score. Both are 0 where the value is missing.
+
+    To first order, two errors' covariance is the product of their loadings and their scores' correlation.
+    """
+    ordered, count = np.sort(paths, axis=-1), paths.shape[-1]
+    cut = int(np.ceil(_WINSORISED * count))
+    lowest, highest = ordered[..., cut], ordered[..., -1 - cut]
+    ordered = ordered.clip(lowest[..., None], highest[..., None])
+    means = ordered.mean(axis=-1)
+    loadings = (ordered - means[..., None]) @ _scores(count) / count * ~np.isnan(actual)
+    errors = np.nan_to_num(actual.clip(lowest, highest) - means)
+    # A time counts by its number of series, however large their values were.
+    sizes = (_sums(loadings, times) / np.bincount(times)[:, None])[times]
+    sizes = np.where(sizes > 0, sizes, np.inf)
+    return errors / sizes, loadings / sizes
 
 
 def _scores(count: int) -> Floats:

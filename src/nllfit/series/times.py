@@ -26,6 +26,8 @@ _SPELLINGS = {
     ("month", "day", "hour"): "{}-{}-{}",
 }
 _IN_UTC = re.compile(r"(Z|UTC|\+00(:?00)?)$")
+_MOST_MISTYPED = 0.1
+"""The share of some numbers that may break the pattern of the rest."""
 _YEARS = 1900, 2200
 """A whole number is a date only if it begins with a year between these."""
 
@@ -93,10 +95,10 @@ def _from_numbers(times: Times, table: Table, name: str, fitted: Calendar | None
     if digits is None:
         return times.distinct
     years, rest = np.divmod(numbers, digits)
-    is_weekly = digits == 100 and (np.mean(rest > 12) > 0.1 or (fitted and fitted.unit == "day"))
+    is_weekly = digits == 100 and (np.mean(rest > 12) > _MOST_MISTYPED or (fitted and fitted.unit == "day"))
     dates = _dates([f"{year}-W{week}" for year, week in zip(years, rest, strict=True)] if is_weekly else numbers)
     # Plain steps run on through every ending. Numbers that leap to the next year are dates, so one of them is wrong.
-    if dates.hasnans and (rest.max() <= 53 or digits > 100) and dates.isna().mean() < 0.1:
+    if dates.hasnans and (rest.max() <= 53 or digits > 100) and dates.isna().mean() < _MOST_MISTYPED:
         row = int(dates.isna()[times.codes].argmax())
         raise InputError(f"{name!r} is {times.at(row)} in {table.place(row)}, which is no day, month or ISO week.")
     return times.distinct if dates.hasnans else dates
