@@ -165,9 +165,10 @@ def test_a_stray_time_is_named(times, stray, count):
         read(table, absent="zero")
 
 
-def test_a_closure_of_every_series_is_no_stray():
+def test_a_closure_of_every_series_or_a_rare_sale_is_no_stray():
     table = long_table(np.ones((5, 200)), range(200)).query("date < 150 or date == 199")
     assert read(table, absent="zero").span == 200
+    assert read(long_table(np.ones(5), [0, 1, 2, 4, 60]), absent="zero").span == 61
 
 
 def test_an_open_order_of_day_and_month_is_asked_about(tmp_path):

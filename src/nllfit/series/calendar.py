@@ -1,7 +1,7 @@
 """The frequency of some series: from times to numbered steps and back, and the cycles that those steps follow."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -188,19 +188,28 @@ def _in_zone(clock: pd.DatetimeIndex, zone: object) -> pd.DatetimeIndex:
     return clock.tz_localize(zone, ambiguous=np.ones(len(clock), bool), nonexistent="shift_forward")
 
 
+class _DayOfMonth(NamedTuple):
+    """A date, or the month's last if it has none so late, moved if need be to one of some weekdays."""
+
+    date: int
+    roll: Literal["forward", "backward", "modifiedpreceding", "modifiedfollowing"] = "forward"
+    weekdays: str = "1111111"
+
+    def within(self, months: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        dates = np.minimum(self.date, months.days_in_month.to_numpy())
+        days = months.to_numpy().astype("M8[M]") + (dates - 1).astype("m8[D]")
+        return pd.DatetimeIndex(np.busday_offset(days, 0, self.roll, self.weekdays).astype("M8[s]"))
+
+
 def _days_like(times: pd.DatetimeIndex, examples: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """A day in the month of each time, by the first of the usual rules that explains the most examples."""
+    dates, workdays = (31, commonest(examples.day), 1), "1111100"
     weekday = "".join(str(int(day == commonest(examples.day_of_week))) for day in range(7))
-    dates = [31, commonest(examples.day), 1]
-    rules = [(date, "forward", "1111111") for date in dates]
-    rules += [(date, roll, "1111100") for date in dates for roll in ("modifiedpreceding", "modifiedfollowing")]
-    rules += [(date, "forward", weekday) for date in (1, 8, 15, 22)] + [(31, "backward", weekday)]
-
-    def apply(rule: tuple[int, str, str], within: pd.DatetimeIndex) -> pd.DatetimeIndex:
-        date, roll, weekdays = rule
-        days = within.to_numpy().astype("M8[M]") + (np.minimum(date, within.days_in_month.to_numpy()) - 1).astype(
-            "m8[D]"
-        )
-        return pd.DatetimeIndex(np.busday_offset(days, 0, roll, weekdays).astype("M8[s]"))
-
-    return apply(max(rules, key=lambda rule: (apply(rule, examples) == examples.normalize()).sum()), times)
+    rules = [
+        *(_DayOfMonth(date) for date in dates),
+        *(_DayOfMonth(date, "modifiedpreceding", workdays) for date in dates),
+        *(_DayOfMonth(date, "modifiedfollowing", workdays) for date in dates),
+        *(_DayOfMonth(date, "forward", weekday) for date in (1, 8, 15, 22)),
+        _DayOfMonth(31, "backward", weekday),
+    ]
+    return max(rules, key=lambda rule: (rule.within(examples) == examples.normalize()).sum()).within(times)

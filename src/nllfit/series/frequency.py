@@ -23,6 +23,8 @@ _CHANCE_CLOSURE = 0.05
 """A slot with no rows is closed if fewer than this many slots would be empty by chance."""
 _LONG_SILENCE, _SILENCE_RATIO = 8, 5
 """A silence sets times apart if it has this many steps, and is this many times longer than any among the others."""
+_FEWEST_GAPS, _SPARSE_SILENCE_RATIO = 10, 1000
+"""Fewer gaps say little about how long one may be, as with a part that has sold five times."""
 _STRAY_ROWS, _STRAY_SHARE = 2, 0.01
 """The most rows that can be strays."""
 
@@ -58,9 +60,8 @@ def find_stray(steps: Integers, rows: Integers) -> int | None:
     gaps, before = np.diff(steps), np.cumsum(rows)[:-1]
     after, few = rows.sum() - before, max(_STRAY_ROWS, _STRAY_SHARE * rows.sum())
     is_inner = np.minimum(before, after) > few
-    if not is_inner.any():
-        is_inner = gaps <= np.median(gaps) if len(gaps) else is_inner
-    is_long = gaps > max(_LONG_SILENCE, _SILENCE_RATIO * gaps[is_inner].max(initial=1))
+    ratio = _SILENCE_RATIO if is_inner.sum() >= _FEWEST_GAPS else _SPARSE_SILENCE_RATIO
+    is_long = gaps > max(_LONG_SILENCE, ratio * gaps[is_inner].max(initial=1))
     is_longer_than_history = gaps > gaps[~is_long].sum()
     is_late = is_long & (after <= before) & (is_longer_than_history | (after <= _STRAY_ROWS))
     if is_late.any():
