@@ -87,6 +87,8 @@ def infer(solution: Solution, maps: Maps, robust: Sandwich | None = None) -> Inf
     layout, is_penalised = estimate.objective.layout, bool(estimate.precision.any())
     centre, covariance = posterior_at_boundary(solution)
     plain = (posterior if is_penalised else estimate).inverse
+    if solution.strength_errors is not None and not solution.boundary:
+        covariance = covariance.plus(Inverse(solution.strength_errors))
     if robust:
         plain, covariance = robust.covariance, _robust_covariance(solution, covariance, robust)
     covariance, headings = mapped_inverse(covariance, maps), runaway_headings(solution, maps)

@@ -72,6 +72,13 @@ class Restricted(NamedTuple):
     settled: bool
     history: list[float]
     """The NLL in each round."""
+    evidence: QuadraticEvidence | None = None
+    """The last that strengths were chosen from."""
+
+    @property
+    def strength_errors(self) -> Floats:
+        """The root of what uncertain strengths add to the coefficients' covariance."""
+        return self.evidence.uncertainty(self.log_strengths) if self.evidence else np.zeros((len(self.point.x), 0))
 
 
 class _Damping(NamedTuple):
@@ -93,7 +100,7 @@ def adjusted_predictors(objective: Objective, with_location: bool = False) -> Bo
 
 
 def restrict(
-    objective: Objective, x: Floats, priors: Priors | None, log_strengths: Floats, near: Point | None = None
+    objective: Objective, x: Floats, priors: Priors | None, log_strengths: Floats, near: Point | None = None, enough: float = _CLOSE_GAIN
 ) -> Restricted:
     """Alternate single Newton steps with updates of the adjustment, and of the strengths of any learned priors."""
     n_rows, easing = len(objective.rows), objective.likelihood.easing
@@ -103,7 +110,7 @@ def restrict(
     patience = _STALE_ERROR * np.sqrt(n_rows) if n_rows > _MANY_ROWS else 0.0
     slope_error, norm, edf = np.inf, 0.0, float(objective.free.sum())
     of_strengths, of_steps = _Damping(np.zeros(len(log_strengths))), _Damping(np.zeros(len(x)))
-    point, history, settled = objective.at(x, True, near), [], False
+    point, history, settled, evidence = objective.at(x, True, near), [], False, None
     for number in range(_MOST_ROUNDS if learning else _MOST_PLAIN_ROUNDS):
         if slope_error > patience and adjusted.any():
             objective, slope_error = _refreshed(objective, point, adjusted, bool(learning)), 0.0
@@ -123,7 +130,7 @@ def restrict(
         step = -factorisation.solve(point.gradient)
         decrement, norm = -point.gradient @ step, objective.step_norm(step, point.x)
         if learning:
-            settled = max(gain, decrement) < _enough(objective, number) or (
+            settled = max(gain, decrement) < max(enough, _attainable(objective, number)) or (
                 number + 1 == _MOST_ROUNDS and decrement < 1
             )
         else:
@@ -144,13 +151,12 @@ def restrict(
         )
         slope_error += abs(edf - last_edf) + share * edf * np.sqrt(abs(decrement) / n_rows)
         point = following
-    return Restricted(objective, point, log_strengths, settled, history)
+    return Restricted(objective, point, log_strengths, settled, history, evidence)
 
 
-def _enough(objective: Objective, number: int) -> float:
+def _attainable(objective: Objective, number: int) -> float:
     """The gain in log evidence at which to stop, which eases as the rounds go by."""
-    attainable = _SUBSAMPLED_GAIN if objective.is_subsampled else _CLOSE_GAIN
-    return max(attainable, _ROUGH_GAIN * (number / _MOST_ROUNDS) ** 3)
+    return max(_SUBSAMPLED_GAIN * objective.is_subsampled, _ROUGH_GAIN * (number / _MOST_ROUNDS) ** 3)
 
 
 def _refreshed(objective: Objective, point: Point, adjusted: Bools, is_learning: bool) -> Objective:
@@ -188,7 +194,7 @@ def correct(estimate: Optimum) -> Optimum:
     is_other = objective.free & ~objective.layout.is_location
     if not (is_other.any() and adjusted_predictors(objective).any()):
         return estimate
-    adjusted, point, _, settled, _ = restrict(objective, estimate.point.x, None, np.zeros(0), estimate.point)
+    adjusted, point, _, settled, *_ = restrict(objective, estimate.point.x, None, np.zeros(0), estimate.point)
     if not settled:  # One Newton step is right to first order, and needs no line search.
         step = -estimate.factorisation.solve(Adjustment.of(adjusted).gradient) * is_other
         point = adjusted.at(estimate.x + step / max(objective.step_norm(step, estimate.x), 1), True, point)

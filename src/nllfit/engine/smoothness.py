@@ -27,6 +27,8 @@ _SWITCHED_OFF, _IDLE = 12.0, 25.0
 _LONGEST_STEP = 3.0
 _KEPT_CURVATURE = 0.1
 """Far from the optimum, integrating the location out can leave the rest with no curvature. This share is kept."""
+_WIDEST_ERROR = 2.0
+"""Of a log strength. Over more, the coefficients do not follow it in a straight line."""
 _WAKING = 0.7
 """A huge strength that should come down gains almost nothing at first, but shows by a step down of this much."""
 
@@ -74,23 +76,35 @@ class QuadraticEvidence:
         factorisation, gradient = self.hessian.plus(prior.precision).factor(self.free), self.gradient + prior.gradient
         step = -factorisation.solve(gradient)
         value = prior.value + step @ (gradient / 2 + self.location_slope)
-        value += (factorisation.log_determinant - np.log(prior.precision[prior.precision > 0]).sum()) / 2
+        value += (factorisation.log_determinant - np.log(prior.precision[self.free & (prior.precision > 0)]).sum()) / 2
         return _Score(
             value if factorisation.downhill is None else np.inf, self.x + step, prior.precision, factorisation
         )
 
-    def derivatives(self, log_strengths: Floats, at: _Score) -> tuple[Floats, Floats]:
+    def derivatives(self, log_strengths: Floats, at: _Score) -> tuple[Floats, Floats, Floats]:
+        """The gradient and Hessian in ρ, and minus the coefficients' derivative in it."""
         precisions = np.zeros((len(log_strengths), len(at.precision)))  # The diagonal of each λₘ Sₘ.
         for line, prior, strength in zip(precisions, self.priors.learned, np.exp(log_strengths), strict=True):
             line[prior.columns] = strength * prior.shape
         shares = precisions / np.where(at.precision > 0, at.precision, 1)
         inverse, pulls = at.factorisation.inverse, precisions * at.coefficients
-        moves = inverse.times(pulls.T)  # Minus the derivative of the coefficients in each ρ.
+        moves = inverse.times(pulls.T)
         gradient = (pulls @ at.coefficients + precisions @ inverse.diagonal - shares.sum(axis=1)) / 2
         gradient -= self.location_slope @ moves
-        return gradient, np.diag(gradient) - pulls @ moves + (
-            shares @ shares.T - inverse.trace_products(precisions)
-        ) / 2
+        traces = shares @ shares.T - inverse.trace_products(precisions)
+        return gradient, np.diag(gradient) - pulls @ moves + traces / 2, moves
+
+    def uncertainty(self, log_strengths: Floats) -> Floats:
+        """The root of what not knowing the strengths adds to the coefficients' covariance, (coefficients, strengths).
+
+        It is J Var(ρ) Jᵀ, for their derivative J in ρ (Kass and Steffey, JASA 1989).
+        """
+        at = self.score(log_strengths)
+        if not np.isfinite(at.value):
+            return np.zeros((len(self.x), 0))
+        _, hessian, moves = self.derivatives(log_strengths, at)
+        values, vectors = np.linalg.eigh(hessian)
+        return moves @ vectors / np.sqrt(np.maximum(values, _WIDEST_ERROR**-2))
 
     def choose_strengths(self, current: Floats) -> tuple[Floats, float]:
         """Projected Newton steps within the trusted range. Gives the log strengths, and the gain in log evidence."""
@@ -103,7 +117,7 @@ class QuadraticEvidence:
             return np.maximum(np.minimum(current + 0.5, highest), current), 1.0
         lowest, highest, chosen = np.minimum(lowest, current), np.maximum(highest, current), current
         for _ in range(20):
-            gradient, hessian = self.derivatives(chosen, best)
+            gradient, hessian, _ = self.derivatives(chosen, best)
             movable = np.where(gradient > 0, chosen > lowest, chosen < highest)
             values, vectors = np.linalg.eigh(hessian[np.ix_(movable, movable)])
             step = np.zeros(len(chosen))

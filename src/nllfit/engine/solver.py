@@ -12,7 +12,7 @@ from nllfit.engine.penalties import Priors, Ridge
 from nllfit.engine.reml import correct, restrict
 from nllfit.engine.scales import negligible_gain, starting_units
 from nllfit.engine.smoothness import first_strengths
-from nllfit.engine.starting import Approach, approach, constant_start, hessian_is_costly
+from nllfit.engine.starting import Approach, approach, constant_start, hessian_is_costly, settle_in_turn
 from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import has_edges
 from nllfit.optimize.hessian import Factorisation
@@ -24,6 +24,8 @@ from nllfit.plumbing.arrays import Bools, Floats
 _LAST_STEP_ON_FEW_ROWS, _LAST_STEP_WITH_A_SPREAD, _LAST_STEP = 1e-7, 6e-4, 2e-3
 _SPREAD_IS_SETTLED = 400_000
 """With so many rows, the data say enough of any spread or shape."""
+_FEW_ROWS = 2000
+_ROUGH_EVIDENCE = 0.02
 _DROWNED = 1e-11
 """A pivot this small may mean that some rows' weights are swamping the rest."""
 
@@ -41,6 +43,8 @@ class Solution:
     is_on_edge: bool = False
     """Whether some row's parameter is at the end of its domain, where its link would let it go on."""
     log_strengths: Floats = field(default_factory=lambda: np.zeros(0))
+    strength_errors: Floats | None = None
+    """The root of what uncertain strengths of priors add to the covariance."""
 
 
 def solve(data: Conditioned, priors: Priors, intercepts: Bools, seed: int) -> Solution:
@@ -87,7 +91,35 @@ def set_out(
         information = objective.sample.hessian(start).diagonal()
         log_strengths = first_strengths(priors, information, objective.layout, len(objective.rows), is_stiff)
         objective = replace(objective, prior=priors.ridge(log_strengths))
+        if len(objective.rows) < _FEW_ROWS and not is_stiff and (is_extra := _beyond_a_constant_spread(objective)).any():
+            return _by_way_of_the_simpler_model(objective, start, priors, log_strengths, is_extra)
     return approach(objective, start, gram, seed, bool(priors.learned)), log_strengths
+
+
+def _beyond_a_constant_spread(objective: Objective) -> Bools:
+    """The free coefficients of shapes, and those by which a spread varies."""
+    family, layout = objective.family, objective.layout
+    roles = np.array([family.parameters[owner].role for owner in family.owners])[layout.predictors]
+    is_first = np.isin(np.arange(layout.size), [at.start for at in layout.places])
+    is_shape = (roles == "shape") & family.has_intercept  # Otherwise the first shape carries the location's level.
+    return objective.free & (is_shape | ((roles == "spread") & ~is_first))
+
+
+def _by_way_of_the_simpler_model(
+    objective: Objective, start: Floats, priors: Priors, log_strengths: Floats, is_extra: Bools
+) -> tuple[Approach, Floats]:
+    """Find the location's smoothness first. A supple curve and a free spread or shape would close in on a few rows."""
+    is_location = np.array([prior.predictor < objective.layout.locations for prior in priors.learned])
+    simpler = objective.holding(is_extra)
+    point = settle_in_turn(simpler, start) or simpler.at(start, True)
+    if is_location.any():
+        others = priors.ridge(np.where(is_location, -np.inf, log_strengths)).precision
+        of_location = Priors(others, [prior for prior, is_own in zip(priors.learned, is_location, strict=True) if is_own])
+        found = restrict(simpler, point.x, of_location, log_strengths[is_location], point, enough=_ROUGH_EVIDENCE)
+        point, log_strengths = found.point, log_strengths.copy()
+        log_strengths[is_location] = found.log_strengths
+        objective = replace(found.objective, free=objective.free)
+    return Approach(objective, point.x, point), log_strengths
 
 
 def _solve(objective: Objective, start: Floats, gram: Factorisation, priors: Priors, seed: int) -> Solution:
@@ -103,7 +135,7 @@ def _solve(objective: Objective, start: Floats, gram: Factorisation, priors: Pri
         raise ConvergenceError("The smoothing parameters did not settle. Try fewer smooths, or a smaller k.")
     solution = _settle(Approach(restricted.objective, restricted.point.x, restricted.point), start)
     history = [*restricted.history, solution.estimate.nll]
-    return replace(solution, history=history, log_strengths=restricted.log_strengths)
+    return replace(solution, history=history, log_strengths=restricted.log_strengths, strength_errors=restricted.strength_errors)
 
 
 def _settle(near: Approach, start: Floats) -> Solution:

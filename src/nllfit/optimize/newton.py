@@ -17,6 +17,7 @@ _LOST_IN_ROUNDING = 1e-3
 """A decrement so small that a failed line search is put down to rounding in the objective."""
 _SUFFICIENT_GAIN = 1e-4
 """Armijo's condition: the share of the gain that the slope promises which a step must deliver."""
+_SHORTEST_SHARE = 1e-12
 _SLOW = 0.25
 """A decrement that keeps more than this share of the last shows that the Hessian in use is out of date."""
 _DRIFT_STEPS, _DRIFT_GAIN = 50, 0.02
@@ -160,7 +161,7 @@ def line_search(
     """Shorten a step until it gains enough. Gives the point reached, if any, and the share of the step taken."""
     slope, share = point.gradient @ step, 1.0
     rounding = 1e-13 * (abs(point.value) + 1) + noise
-    for _ in range(40):
+    while share > _SHORTEST_SHARE:
         trial = objective.at(point.x + share * step, with_hessian and share == 1, point)
         if trial.value <= point.value + _SUFFICIENT_GAIN * share * slope + rounding:
             if with_hessian and trial.hessian is None:

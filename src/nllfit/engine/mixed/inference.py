@@ -61,6 +61,8 @@ def infer_mixed(mixed: MixedSolution, maps: Maps, sampling: Sampling | None) -> 
     spherical = joint_covariance(at_estimate, plain)
     variances = mapped_inverse(spherical, [at_estimate.mode.transform, *maps]).diagonal
     covariance = mapped_inverse(joint_covariance(at_centre, outer_covariance), [at_centre.mode.transform, *maps])
+    if solution.strength_errors is not None and not solution.boundary:
+        covariance = covariance.plus(Inverse(mapped(solution.strength_errors, maps)))
     edf, errors = laplace.joint.free - laplace.precision * spherical.diagonal, None
     if sampling:
         errors = _sandwich(marginal, at_estimate, edf, sampling)

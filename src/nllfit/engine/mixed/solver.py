@@ -35,6 +35,7 @@ LARGEST_SD = 15.0
 """Of an effect on a log or logit scale. Beyond it the groups are as good as separated."""
 _DIFFERENCE = 1e-3
 """The step norm over which gradients are differenced."""
+_OUTWEIGHED = 3.0
 _ROUNDING = 0.1
 """Of a density's kink, in units of its scale. The integrals need a curvature."""
 _ROUGH = Tolerance(0.1, step_norm=0.05, gain_error=np.inf)
@@ -64,10 +65,10 @@ def marginal_of(objective: Objective) -> Marginal:
 
 def solve_mixed(data: Conditioned, priors: Priors, intercepts: Bools, effects: Effects, seed: int) -> MixedSolution:
     """`priors` has one for each effect, as if they were independent. The solution's strengths are the other priors'."""
-    joint, x, log_strengths, constant = rough_fit(data, priors, intercepts, effects, seed)
+    joint, x, log_strengths, constant, strength_errors = rough_fit(data, priors, intercepts, effects, seed)
     precision = priors.ridge(log_strengths).precision
     mixed = _solve(joint, effects, x, [precision[term.places[0]] ** -0.5 for term in effects.terms], constant)
-    return replace(mixed, solution=replace(mixed.solution, log_strengths=log_strengths))
+    return replace(mixed, solution=replace(mixed.solution, log_strengths=log_strengths, strength_errors=strength_errors))
 
 
 def _solve(joint: Objective, effects: Effects, x: Floats, sds: list[Floats], constant: Floats) -> MixedSolution:
@@ -76,14 +77,16 @@ def _solve(joint: Objective, effects: Effects, x: Floats, sds: list[Floats], con
     origin = np.r_[constant[laplace.outer], start[marginal.is_phi]]
     if laplace.is_quadratic:
         restricted = _with(objective, is_restricted=True)
-        restricted = replace(restricted, adjustment=None)
         solution = conclude(restricted, _minimize(restricted, _approach(restricted, start)), origin)
-        return MixedSolution(solution, _least_nll(replace(objective, adjustment=None), solution.estimate))
+        return MixedSolution(solution, _least_nll(objective, solution.estimate))
+    if joint.adjustment is not None:
+        objective = _allowing_for_smooths(objective, start)
     near, solution = _approach(objective, start), None
     if _separates(laplace):
         with suppress(ConvergenceError):  # Laplace's method may still succeed where the nodes cannot follow.
             solution = conclude(*_by_quadrature(objective, near), origin)
     solution = solution or conclude(objective, _minimize(objective, near), origin)
+    solution = replace(solution, estimate=_without_restraint(solution.estimate))
     return MixedSolution(replace(solution, posterior=_corrected(solution.estimate)), solution.estimate.nll)
 
 
@@ -122,10 +125,6 @@ def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list
     start = np.concatenate([x[laplace.outer], *phis])
     start = np.clip(start, -ceiling.limits + 0.5, ceiling.limits - 0.5)
 
-    frozen = Adjustment.of(joint)  # It stands for the smooths' coefficients being integrated out.
-    adjustment = Adjustment(
-        *(extended(part, 0.0) for part in (frozen.origin, frozen.gradient, frozen.curvature)), 0 * start, frozen.shifts
-    )
     objective = Objective(
         Marginal(laplace, outer_layout, 0 * start),
         Rows.of(blocks, outer_layout, joint.likelihood.easing),
@@ -133,13 +132,39 @@ def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list
         _CLOSE,
         free,
         Ridge(extended(laplace.precision, 0.0)),
-        adjustment if joint.adjustment else None,
+        None,
         (ceiling,),
         self_scaled=is_phi,
     )
     sizes = coefficient_scales(objective, start) / np.sqrt(joint.sample.observed.weights.sum())
     differences = _DIFFERENCE / np.where(is_phi | (sizes == 0), 1, sizes) * (free & ~outer_layout.is_location)
+    # Where a prior outweighs the data, the determinant's curvature does not matter.
+    differences[: len(laplace.outer)] *= (laplace.precision < _OUTWEIGHED * information)[laplace.outer]
     return _with(objective, differences=differences), start
+
+
+def _allowing_for_smooths(objective: Objective, start: Floats) -> Objective:
+    """With smooths, the spread needs REML even as an estimate. Its slope is taken once, since the start is close.
+
+    The slope fades within about one unit of there, lest it draw the spread on without end.
+    """
+    integrated = replace(marginal_of(objective), is_restricted=True).integrate(start, None)
+    is_spread = np.r_[adjusted_predictors(objective), False][objective.layout.predictors] & objective.free
+    if integrated is None or integrated.adjustment is None or not is_spread.any():
+        return objective
+    gradient = np.nan_to_num(integrated.adjustment.gradient) * is_spread
+    restraint = gradient / np.sqrt(np.abs(gradient).max() or 1)
+    return replace(objective, adjustment=Adjustment(start, gradient, restraint, 0 * start, np.zeros(0)))
+
+
+def _without_restraint(estimate: Optimum) -> Optimum:
+    """The same optimum, with a Hessian that owes nothing to that fading."""
+    if (adjustment := estimate.objective.adjustment) is None:
+        return estimate
+    x, zeros = estimate.point.x, np.zeros(len(estimate.x))
+    straight = replace(estimate.objective, adjustment=Adjustment(x, adjustment.at(x).gradient, zeros, zeros, np.zeros(0)))
+    freed = replace(Optimum.at(straight, x, estimate.point), x=estimate.x)
+    return freed if freed.factorisation.downhill is None else estimate
 
 
 def _approach(objective: Objective, start: Floats) -> Result:
@@ -247,4 +272,4 @@ def _corrected(estimate: Optimum) -> Optimum:
         phi[(rows == columns) & (np.abs(phi) < 0.2)] = 0.2  # An estimate of 0 may be a saddle under REML.
     rough = Tolerance(1e-3, step_norm=0.05, gain_error=1e-2, noise=0.01)
     result = minimize(restricted, x, rough, near=estimate.point, most_steps=20)
-    return Optimum.of(restricted, result) if result.outcome == "converged" else estimate
+    return estimate if result.outcome == "failed" else Optimum.of(restricted, result)

@@ -28,11 +28,13 @@ class RoughFit(NamedTuple):
     log_strengths: Floats
     constant: Floats
     """The coefficients that make every parameter a constant."""
+    strength_errors: Floats | None
 
 
 def rough_fit(data: Conditioned, priors: Priors, intercepts: Bools, effects: Effects, seed: int) -> RoughFit:
     """With smooths, it is REML at the joint mode with independent effects. Otherwise it has no effects at all."""
     objective, constant, gram = starting_point(data, priors, intercepts)
+    strength_errors = None
     if all(effects.is_effect[prior.columns[0]] for prior in priors.learned):
         sds = [
             _FIRST_SD * objective.units[p.predictor] / (1 + (p.predictor >= objective.layout.locations))
@@ -45,11 +47,12 @@ def rough_fit(data: Conditioned, priors: Priors, intercepts: Bools, effects: Eff
         joint = replace(near.objective, free=objective.free, prior=priors.ridge(log_strengths))
     else:
         near, log_strengths = set_out(objective, constant, gram, priors, seed)
-        joint, point, log_strengths, _, _ = restrict(near.objective, near.x, priors, log_strengths, near.near)
-        x = point.x
+        restricted = restrict(near.objective, near.x, priors, log_strengths, near.near)
+        joint, x, log_strengths = restricted.objective, restricted.point.x, restricted.log_strengths
+        strength_errors = restricted.strength_errors
     if not joint.family.is_gaussian:
         x = _drawn_back(joint, x, constant)
-    return RoughFit(joint, x, log_strengths, constant)
+    return RoughFit(joint, x, log_strengths, constant, strength_errors)
 
 
 def _drawn_back(joint: Objective, x: Floats, constant: Floats) -> Floats:
