@@ -87,7 +87,7 @@ class Conditioned:
         return float(sum(np.log(np.abs(w.transform.diagonal())).sum() * copies(w.parameter) for w in self.whitenings))
 
 
-def condition(rows: Rows, sample: Rows, priors: Priors, intercepts: Bools) -> Conditioned:
+def condition(rows: Rows, sample: Rows, priors: Priors) -> Conditioned:
     """The Gram matrix is looked at first. Only if that is unsound are columns centred, dropped or whitened."""
     gram, unpenalised, layout = sample.gram(), priors.unpenalised, rows.layout
     # A column with a prior cannot be aliased, but its origin may still be far off.
@@ -95,7 +95,7 @@ def condition(rows: Rows, sample: Rows, priors: Priors, intercepts: Bools) -> Co
         return Conditioned(rows, sample, gram, np.zeros(layout.size, bool), [])  # Full rank in some rows is enough.
     whole = gram if sample is rows else rows.gram()
     norms = np.sqrt(whole.diagonal())
-    shifts = _centre(sample, gram, intercepts & unpenalised)
+    shifts = _centre(sample, gram, priors.intercepts & unpenalised)
     rows, sample = _whitened(rows, sample, shifts)
     aliased, rotations = _find_aliased(rows, rows.gram() if shifts else whole, unpenalised, norms)
     rows, sample = _whitened(rows, sample, rotations)

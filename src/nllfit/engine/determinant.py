@@ -16,6 +16,10 @@ from nllfit.plumbing.arrays import Floats
 
 DIFFERENCE = 3e-5
 """The step, in a linear predictor's units, that balances rounding against truncation."""
+_WIDE_DIFFERENCE = 0.1
+"""For the expected information, which may be an integral that is good to only a few digits."""
+_MOST_ELASTIC = 4.0
+"""Twice that for a log scale. The information of a family whose support moves can be infinite."""
 
 RowWeights = Callable[[Family, Derivatives], Floats]
 """W for each row, (pairs, rows)."""
@@ -70,3 +74,24 @@ def row_slopes(covariances: Floats, slopes: Iterator[tuple[int, Floats]], k: int
 def moved_by_location(layout: Layout) -> int:
     """How many of the linear predictors the location's coefficients can move."""
     return len(layout.places) if layout.is_shared else layout.locations
+
+
+def information_elasticities(block: Block, eta: Floats, steps: Floats) -> Floats:
+    """∂ log Iₐ / ∂ηⱼ, (a, j), for the expected information I of a typical row. It is 0 where the step is."""
+    elasticities, typical = np.zeros((len(steps), len(steps))), np.median(eta, axis=1)
+    given = {name: np.full(2, np.ceil(np.median(values))) for name, values in block.observed.given.items()}
+    for j in np.flatnonzero(steps):
+        shift = _WIDE_DIFFERENCE * steps[j] / DIFFERENCE * (np.arange(len(steps)) == j)
+        above, below = np.log(block.family.information(np.array([typical + shift, typical - shift]), given))
+        elasticities[:, j] = np.nan_to_num((above - below) / (2 * shift[j]), posinf=0, neginf=0)
+    return elasticities.clip(-_MOST_ELASTIC, _MOST_ELASTIC)
+
+
+def expected_row_slopes(covariances: Floats, found: Derivatives, elasticities: Floats) -> Floats:
+    """Like `row_slopes`, with each row's W taken to change as the expected information does.
+
+    Where the density is not log-concave, the observed W's own slopes are wild, and can draw a spread anywhere.
+    """
+    count = covariances.shape[1]
+    leverages = np.clip(np.diagonal(covariances, axis1=1, axis2=2).T * found.diagonal[:count], 0, 1)
+    return elasticities[:count].T @ leverages / 2

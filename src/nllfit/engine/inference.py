@@ -10,6 +10,7 @@ from nllfit.engine.boundary import runaway
 from nllfit.engine.evidence import partly_shrunk
 from nllfit.engine.one_sided import one_sided
 from nllfit.engine.robust import Sandwich
+from nllfit.engine.skew import third_derivatives
 from nllfit.engine.small_samples import error_sensitivity, location_errors, t_columns
 from nllfit.engine.solver import Solution
 from nllfit.optimize.inverse import Inverse
@@ -41,6 +42,8 @@ class Inference:
     sensitivity: Floats
     """How the log of the location's standard errors follows each linear predictor."""
     most_degrees: float = np.inf
+    third_derivatives: Floats | None = None
+    """Along the columns of the covariance's root."""
 
     def table(self, chosen: Ints) -> tuple[dict[str, Floats], Floats]:
         """The columns of the coefficient table, and each row's degrees of freedom."""
@@ -120,6 +123,7 @@ def infer(solution: Solution, maps: Maps, robust: Sandwich | None = None) -> Inf
         float(edf.sum() + partly_shrunk(estimate.inverse, estimate.precision)),
         error_sensitivity(posterior) * (robust is None),
         robust.degrees if robust else np.inf,
+        None if robust or solution.boundary or layout.is_shared else third_derivatives(posterior),
     )
 
 

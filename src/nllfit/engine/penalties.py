@@ -41,6 +41,8 @@ class Learned:
     columns: Ints
     shape: Floats
     is_smooth: bool = False
+    row_sd: float = 0.0
+    """The prior's standard deviation in a typical row at λ = 1, if that is on a log or logit scale."""
 
     def balances(self, information: Floats) -> Floats:
         """The log λ at which each coefficient is shrunk by half, from the largest down."""
@@ -55,6 +57,10 @@ class Priors:
     stated: Floats
     """Each coefficient's precision, or 0."""
     learned: list[Learned]
+    intercepts: Bools
+    """They carry the start even if they have a prior."""
+    trends: Bools | None = None
+    """The coefficients of smooths' straight parts, whose columns have a mean square of about 1."""
     has_linear: bool = False
     """Whether any is on the coefficient of one of the user's own columns."""
 

@@ -11,12 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from nllfit.engine.blocks import Block
-from nllfit.engine.determinant import DIFFERENCE, moved_by_location, row_slopes, weight_slopes
+from nllfit.engine.determinant import (
+    DIFFERENCE,
+    expected_row_slopes,
+    information_elasticities,
+    moved_by_location,
+    row_slopes,
+    weight_slopes,
+)
 from nllfit.engine.evidence import partly_shrunk
 from nllfit.engine.leverage import row_covariances
 from nllfit.engine.objective import Objective, Optimum
 from nllfit.engine.penalties import Expansion, Priors
 from nllfit.engine.smoothness import QuadraticEvidence
+from nllfit.families.base import Role
+from nllfit.families.likelihood import UNEASED
 from nllfit.optimize.newton import RUNAWAY, Point, line_search
 from nllfit.plumbing.arrays import Bools, Floats
 
@@ -91,21 +100,29 @@ class _Damping(NamedTuple):
         return _Damping(move, np.where(has_swung, self.share / 2, np.minimum(1.15 * self.share, 1)))
 
 
-def adjusted_predictors(objective: Objective, with_location: bool = False) -> Bools:
-    """Only the spread is adjusted. A shape can make the location vanish from the model, and would be drawn there."""
+def adjusted_predictors(objective: Objective, *also: Role) -> Bools:
+    """The spread's, and those of any further roles, where they are free.
+
+    A shape or share can make the location vanish from the model, and would be drawn there unless a prior held it.
+    """
     family, layout = objective.family, objective.layout
     roles = [family.parameters[owner].role for owner in family.owners]
-    is_wanted = np.array([role == "spread" or (with_location and role == "location") for role in roles])
+    is_wanted = np.array([role == "spread" or role in also for role in roles])
     return is_wanted & [objective.free[at].any() for at in layout.places]
 
 
 def restrict(
-    objective: Objective, x: Floats, priors: Priors | None, log_strengths: Floats, near: Point | None = None, enough: float = _CLOSE_GAIN
+    objective: Objective,
+    x: Floats,
+    priors: Priors | None,
+    log_strengths: Floats,
+    near: Point | None = None,
+    enough: float = _CLOSE_GAIN,
 ) -> Restricted:
     """Alternate single Newton steps with updates of the adjustment, and of the strengths of any learned priors."""
     n_rows, easing = len(objective.rows), objective.likelihood.easing
     learning = priors if priors and priors.learned else None
-    adjusted = adjusted_predictors(objective, with_location=bool(learning))
+    adjusted = adjusted_predictors(objective, "location") if learning else adjusted_predictors(objective)
     # An error e in the slope moves an estimate by about e / √n standard errors.
     patience = _STALE_ERROR * np.sqrt(n_rows) if n_rows > _MANY_ROWS else 0.0
     slope_error, norm, edf = np.inf, 0.0, float(objective.free.sum())
@@ -175,9 +192,19 @@ def _refreshed(objective: Objective, point: Point, adjusted: Bools, is_learning:
         return objective
     inverse, steps = location.inverse, DIFFERENCE * objective.units_at(x) * adjusted
 
+    elasticities = None
+    if is_learning and objective.family.has_local_optima:
+        eta = sample.glimpse.linear_predictors(layout, x)
+        elasticities = information_elasticities(
+            sample.glimpse, eta, DIFFERENCE * objective.units * adjusted_predictors(objective, "shape")
+        )
+
     def slopes(block: Block) -> tuple[Floats, Floats]:
         covariances = row_covariances(layout, block.jacobian(x), inverse, moved_by_location(layout))
-        lines = row_slopes(covariances, weight_slopes(block, block.linear_predictors(layout, x), steps), len(steps))
+        if elasticities is None:
+            lines = row_slopes(covariances, weight_slopes(block, block.linear_predictors(layout, x), steps), len(steps))
+        else:
+            lines = expected_row_slopes(covariances, block.derivatives(layout, x, UNEASED), elasticities)
         return block.pull_back(layout, x, lines), lines.sum(axis=1)
 
     slope, shifts = rows.blocks.total(slopes)

@@ -27,6 +27,9 @@ _SWITCHED_OFF, _IDLE = 12.0, 25.0
 _LONGEST_STEP = 3.0
 _KEPT_CURVATURE = 0.1
 """Far from the optimum, integrating the location out can leave the rest with no curvature. This share is kept."""
+_RATE_TIMES_ROWS = 180.0
+"""How much a spread or shape varies has an exponential prior (Simpson et al., Statistical Science 2017), of this rate
+over the number of rows. On a few dozen, chance alone would often make it vary wildly. On hundreds it changes little."""
 _WIDEST_ERROR = 2.0
 """Of a log strength. Over more, the coefficients do not follow it in a straight line."""
 _WAKING = 0.7
@@ -68,6 +71,8 @@ class QuadraticEvidence:
         first[objective.layout.partition.groups] = True
         is_coupled = (self.free & ~first).any() and point.factor(self.free).least_pivot > 0
         share = 1 - _KEPT_CURVATURE if is_coupled else 0.0
+        rate = _RATE_TIMES_ROWS / len(objective.rows)
+        self.rates = np.array([rate * p.row_sd * (p.predictor >= objective.layout.locations) for p in priors.learned])
         self.gradient = without_prior.gradient
         self.hessian = without_prior.hessian.decoupled(first, point.factor(self.free & first), share)
 
@@ -75,7 +80,7 @@ class QuadraticEvidence:
         prior = self.priors.ridge(log_strengths).at(self.x)
         factorisation, gradient = self.hessian.plus(prior.precision).factor(self.free), self.gradient + prior.gradient
         step = -factorisation.solve(gradient)
-        value = prior.value + step @ (gradient / 2 + self.location_slope)
+        value = prior.value + step @ (gradient / 2 + self.location_slope) + self.rates @ np.exp(-log_strengths / 2)
         value += (factorisation.log_determinant - np.log(prior.precision[self.free & (prior.precision > 0)]).sum()) / 2
         return _Score(
             value if factorisation.downhill is None else np.inf, self.x + step, prior.precision, factorisation
@@ -92,7 +97,8 @@ class QuadraticEvidence:
         gradient = (pulls @ at.coefficients + precisions @ inverse.diagonal - shares.sum(axis=1)) / 2
         gradient -= self.location_slope @ moves
         traces = shares @ shares.T - inverse.trace_products(precisions)
-        return gradient, np.diag(gradient) - pulls @ moves + traces / 2, moves
+        costs = self.rates * np.exp(-log_strengths / 2)
+        return gradient - costs / 2, np.diag(gradient + costs / 4) - pulls @ moves + traces / 2, moves
 
     def uncertainty(self, log_strengths: Floats) -> Floats:
         """The root of what not knowing the strengths adds to the coefficients' covariance, (coefficients, strengths).

@@ -7,25 +7,24 @@ import numpy as np
 from nllfit.engine.boundary import Boundary, find_boundary, narrowed_barrier
 from nllfit.engine.conditioning import Conditioned
 from nllfit.engine.easing import EDGE_WEIGHTS, first_easing, sharpen, with_edge_uncertainty
+from nllfit.engine.few_rows import FEW_ROWS, from_the_simpler_model, with_weak_priors
 from nllfit.engine.objective import Objective, Optimum
 from nllfit.engine.penalties import Priors, Ridge
 from nllfit.engine.reml import correct, restrict
 from nllfit.engine.scales import negligible_gain, starting_units
 from nllfit.engine.smoothness import first_strengths
-from nllfit.engine.starting import Approach, approach, constant_start, hessian_is_costly, settle_in_turn
+from nllfit.engine.starting import Approach, approach, constant_start, hessian_is_costly
 from nllfit.errors import ConvergenceError
 from nllfit.families.likelihood import has_edges
 from nllfit.optimize.hessian import Factorisation
 from nllfit.optimize.newton import Result, Tolerance, minimize
-from nllfit.plumbing.arrays import Bools, Floats
+from nllfit.plumbing.arrays import Floats
 
 # Errors come from the Hessian a last step away, so that step must be short. On many rows, the limit on its gain keeps
 # it short in most of them, unless it shifts a spread or shape of which the data say little.
 _LAST_STEP_ON_FEW_ROWS, _LAST_STEP_WITH_A_SPREAD, _LAST_STEP = 1e-7, 6e-4, 2e-3
 _SPREAD_IS_SETTLED = 400_000
 """With so many rows, the data say enough of any spread or shape."""
-_FEW_ROWS = 2000
-_ROUGH_EVIDENCE = 0.02
 _DROWNED = 1e-11
 """A pivot this small may mean that some rows' weights are swamping the rest."""
 
@@ -47,9 +46,8 @@ class Solution:
     """The root of what uncertain strengths of priors add to the covariance."""
 
 
-def solve(data: Conditioned, priors: Priors, intercepts: Bools, seed: int) -> Solution:
-    """`intercepts` marks the coefficients that carry the start even if they have a prior."""
-    objective, start, gram = starting_point(data, priors, intercepts)
+def solve(data: Conditioned, priors: Priors, seed: int) -> Solution:
+    objective, start, gram = starting_point(data, priors)
     try:
         return _solve(objective, start, gram, priors, seed)
     except ConvergenceError:
@@ -59,11 +57,14 @@ def solve(data: Conditioned, priors: Priors, intercepts: Bools, seed: int) -> So
     return _solve(objective.eased(edge_weight=float(EDGE_WEIGHTS[0])), start, gram, priors, seed)
 
 
-def starting_point(data: Conditioned, priors: Priors, intercepts: Bools) -> tuple[Objective, Floats, Factorisation]:
+def starting_point(data: Conditioned, priors: Priors) -> tuple[Objective, Floats, Factorisation]:
     """The objective, the coefficients that make every parameter a constant, and the Gram matrix that gave them."""
     rows, sample, free = data.rows, data.sample, ~data.aliased
     family, glimpse, layout = rows.family, sample.glimpse, rows.layout
-    gram, typical = data.gram.factor((priors.unpenalised | intercepts) & free), sample.observed.starting_raw(family)
+    gram, typical = (
+        data.gram.factor((priors.unpenalised | priors.intercepts) & free),
+        sample.observed.starting_raw(family),
+    )
     start = constant_start(sample, gram, typical)
     is_known = np.array([not free[at].any() for at in layout.places])
     easing = first_easing(family, typical, glimpse.observed, is_known)
@@ -91,35 +92,11 @@ def set_out(
         information = objective.sample.hessian(start).diagonal()
         log_strengths = first_strengths(priors, information, objective.layout, len(objective.rows), is_stiff)
         objective = replace(objective, prior=priors.ridge(log_strengths))
-        if len(objective.rows) < _FEW_ROWS and not is_stiff and (is_extra := _beyond_a_constant_spread(objective)).any():
-            return _by_way_of_the_simpler_model(objective, start, priors, log_strengths, is_extra)
+        if len(objective.rows) < FEW_ROWS:
+            objective = with_weak_priors(objective, start, priors)
+            if not is_stiff and (found := from_the_simpler_model(objective, start, priors, log_strengths)):
+                return found
     return approach(objective, start, gram, seed, bool(priors.learned)), log_strengths
-
-
-def _beyond_a_constant_spread(objective: Objective) -> Bools:
-    """The free coefficients of shapes, and those by which a spread varies."""
-    family, layout = objective.family, objective.layout
-    roles = np.array([family.parameters[owner].role for owner in family.owners])[layout.predictors]
-    is_first = np.isin(np.arange(layout.size), [at.start for at in layout.places])
-    is_shape = (roles == "shape") & family.has_intercept  # Otherwise the first shape carries the location's level.
-    return objective.free & (is_shape | ((roles == "spread") & ~is_first))
-
-
-def _by_way_of_the_simpler_model(
-    objective: Objective, start: Floats, priors: Priors, log_strengths: Floats, is_extra: Bools
-) -> tuple[Approach, Floats]:
-    """Find the location's smoothness first. A supple curve and a free spread or shape would close in on a few rows."""
-    is_location = np.array([prior.predictor < objective.layout.locations for prior in priors.learned])
-    simpler = objective.holding(is_extra)
-    point = settle_in_turn(simpler, start) or simpler.at(start, True)
-    if is_location.any():
-        others = priors.ridge(np.where(is_location, -np.inf, log_strengths)).precision
-        of_location = Priors(others, [prior for prior, is_own in zip(priors.learned, is_location, strict=True) if is_own])
-        found = restrict(simpler, point.x, of_location, log_strengths[is_location], point, enough=_ROUGH_EVIDENCE)
-        point, log_strengths = found.point, log_strengths.copy()
-        log_strengths[is_location] = found.log_strengths
-        objective = replace(found.objective, free=objective.free)
-    return Approach(objective, point.x, point), log_strengths
 
 
 def _solve(objective: Objective, start: Floats, gram: Factorisation, priors: Priors, seed: int) -> Solution:
@@ -135,7 +112,9 @@ def _solve(objective: Objective, start: Floats, gram: Factorisation, priors: Pri
         raise ConvergenceError("The smoothing parameters did not settle. Try fewer smooths, or a smaller k.")
     solution = _settle(Approach(restricted.objective, restricted.point.x, restricted.point), start)
     history = [*restricted.history, solution.estimate.nll]
-    return replace(solution, history=history, log_strengths=restricted.log_strengths, strength_errors=restricted.strength_errors)
+    return replace(
+        solution, history=history, log_strengths=restricted.log_strengths, strength_errors=restricted.strength_errors
+    )
 
 
 def _settle(near: Approach, start: Floats) -> Solution:
@@ -167,5 +146,13 @@ def conclude(objective: Objective, result: Result, start: Floats) -> Solution:
     if (boundary := find_boundary(objective, result)) is None:
         estimate = Optimum.of(objective, result)
         return Solution(estimate, estimate, start, result.history)
-    estimate = Optimum.at(objective.holding(boundary.held), result.point.x, result.point)
+    point, held = result.point, objective.holding(boundary.held)
+    if result.has_drifted and boundary.held.any():
+        # The search zigzagged along a curved valley. On its floor, the Hessian may show further flat directions.
+        floor = minimize(held, point.x, objective.tolerance, near=point, most_steps=30)
+        if floor.outcome != "failed":
+            point, further = floor.point, find_boundary(held, floor)
+            if further:
+                boundary = boundary._replace(flat=np.hstack([boundary.flat, further.flat]), held=boundary.held | further.held)
+    estimate = Optimum.at(objective.holding(boundary.held), point.x, point)
     return Solution(estimate, estimate, start, result.history, boundary, result.factorisation.inverse.diagonal)

@@ -53,6 +53,8 @@ class Parameter:
     """How far the log of a positive spread or shape may move from its start before it counts as 0 or infinite."""
     fitted_range: tuple[float, float] | None = None
     """For a shape, the values between which a fit keeps it, where beyond them the likelihood has no maximum."""
+    usual_sd: float = 1.0
+    """For a shape, how far from its starting value it tends to lie, on its link scale. Few rows say little more."""
 
     @property
     def labels(self) -> list[str]:

@@ -4,13 +4,11 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family
-from nllfit.families.distribution.averaging import MOST_SHAPE_DOUBT
+from nllfit.families.distribution.averaging import MOST_CONJUGATE, MOST_SHAPE_DOUBT
 from nllfit.plumbing.arrays import Floats
 
 _NEARLY_NORMAL = 30.0
 """Degrees of freedom from which the cube root of a χ² is as good as normal (Wilson and Hilferty, PNAS 1931)."""
-_MOST_CONJUGATE = 0.1
-"""Up to this variance of a log sigma, the averaged distribution is Student's t."""
 
 
 def as_averaged(
@@ -25,7 +23,7 @@ def as_averaged(
     moves, std_errors = errors * shrinkage, std_errors * shrinkage
     if not family.is_gaussian:
         return moves + effects
-    is_student = (std_errors[:, 1] > 0) & (is_conjugate | (std_errors[:, 1] ** 2 <= _MOST_CONJUGATE))
+    is_student = (std_errors[:, 1] > 0) & (is_conjugate | (std_errors[:, 1] ** 2 <= MOST_CONJUGATE))
     log_ratios = _log_sigma_ratios(moves[:, is_student, 1], std_errors[is_student, 1])
     moves[:, is_student, 1] = log_ratios
     moves = moves + effects

@@ -9,7 +9,7 @@ from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.averaging import average
-from nllfit.fits.bands import Quantity, band
+from nllfit.fits.bands import Quantity, Skew, band
 from nllfit.fits.joint import as_averaged
 from nllfit.formula.frame import Frame, Variable
 from nllfit.plumbing.arrays import Floats
@@ -127,6 +127,10 @@ class NormalPredictor(Predictor):
         """After a fit that ended at a boundary, the linear predictors there. Every band takes them in."""
         return None
 
+    def skew(self, frame: Frame) -> Skew | None:
+        """Where the fit kept its likelihood's third derivatives."""
+        return None
+
     def estimation_errors(self, frame: Frame, draws: Draws) -> Floats:
         """Joint draws, (draws, rows, k), of how far the linear predictors are from their centre."""
         raise NotImplementedError
@@ -166,10 +170,10 @@ class NormalPredictor(Predictor):
         assert covariance is not None
         if between is not None:
             covariance = covariance + between[:, :, None] * np.eye(centre.shape[1])
-        limits = self.limits(frame)
-        return band(
-            family, quantity, centre, covariance, degrees, level, None if limits is None else frame.spread_out(limits)
-        )
+        limits, skew = self.limits(frame), self.skew(frame)
+        limits = None if limits is None else frame.spread_out(limits)
+        skew = skew and skew._replace(roots=frame.spread_out(skew.roots))
+        return band(family, quantity, centre, covariance, degrees, level, limits, skew)
 
     def draw(self, family: Family, frame: Frame, located: Doubt, draws: Draws, uncertainty: bool) -> Floats:
         def spread_out(values: Floats) -> Floats:

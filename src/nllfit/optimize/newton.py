@@ -79,6 +79,10 @@ class Result:
     factorisation: Factorisation
     history: list[float]
 
+    @property
+    def has_drifted(self) -> bool:
+        return len(self.history) > 2 * _DRIFT_STEPS
+
 
 def minimize(
     objective: Objective,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nllfit.engine.boundary import runaway
+from nllfit.engine.determinant import DIFFERENCE, information_elasticities
 from nllfit.engine.evidence import partly_shrunk
 from nllfit.engine.inference import Inference, Maps, mapped, mapped_inverse, posterior_at_boundary
 from nllfit.engine.mixed.components import Component, components
@@ -12,6 +13,7 @@ from nllfit.engine.mixed.laplace import Integrated
 from nllfit.engine.mixed.marginal import Marginal
 from nllfit.engine.mixed.solver import MixedSolution, marginal_of
 from nllfit.engine.objective import Optimum
+from nllfit.engine.reml import adjusted_predictors
 from nllfit.engine.robust import Sampling, Sandwich, sandwich_of, score_squares
 from nllfit.engine.small_samples import satterthwaite
 from nllfit.errors import ConvergenceError
@@ -57,13 +59,13 @@ def infer_mixed(mixed: MixedSolution, maps: Maps, sampling: Sampling | None) -> 
         responses[np.ix_(laplace.inner, ~marginal.layout.is_location[:count])] *= _follows(marginal)
         return given.plus(Inverse(responses @ outer.root[:count]))
 
-    plain = _apart(estimate) if marginal.is_restricted else estimate.inverse
+    plain = _apart(estimate) if marginal.laplace.is_quadratic else estimate.inverse
     spherical = joint_covariance(at_estimate, plain)
     variances = mapped_inverse(spherical, [at_estimate.mode.transform, *maps]).diagonal
     covariance = mapped_inverse(joint_covariance(at_centre, outer_covariance), [at_centre.mode.transform, *maps])
     if solution.strength_errors is not None and not solution.boundary:
         covariance = covariance.plus(Inverse(mapped(solution.strength_errors, maps)))
-    edf, errors = laplace.joint.free - laplace.precision * spherical.diagonal, None
+    edf, errors = np.clip(laplace.joint.free - laplace.precision * spherical.diagonal, 0, 1), None
     if sampling:
         errors = _sandwich(marginal, at_estimate, edf, sampling)
         variances = mapped_inverse(errors.covariance, [at_estimate.mode.transform, *maps]).diagonal
@@ -90,7 +92,7 @@ def infer_mixed(mixed: MixedSolution, maps: Maps, sampling: Sampling | None) -> 
         headings,
         edf,
         float(edf.sum() + partly_shrunk(Inverse(plain.root), estimate.precision)),
-        _sensitivity(marginal) * (errors is None),
+        _sensitivity(marginal, at_estimate) * (errors is None),
         errors.degrees if errors else np.inf,
     )
     sharp = laplace.rows.eased(replace(laplace.rows.easing, barrier=None, rounding=0.0, edge_weight=0.0))
@@ -139,7 +141,11 @@ def _outer_posterior(mixed: MixedSolution, at_estimate: Integrated) -> tuple[Flo
     estimate, corrected = solution.estimate, solution.posterior
     centre, covariance = posterior_at_boundary(replace(solution, posterior=estimate))
     if marginal.is_restricted:
-        return (centre, covariance) if solution.boundary else (estimate.x, _apart(estimate))
+        return (
+            (centre, covariance)
+            if solution.boundary or not marginal.laplace.is_quadratic
+            else (estimate.x, _apart(estimate))
+        )
     if corrected is estimate:
         return centre, covariance
     # What the location's variance gains when the variances go from their ML values to their REML ones.
@@ -169,12 +175,11 @@ def _degrees(posterior: Optimum, contrasts: Floats) -> Floats:
     return satterthwaite((gradients * (among @ gradients)).sum(axis=0))
 
 
-def _sensitivity(marginal: Marginal) -> Floats:
-    """A band in a known group rests mostly on the noise, so its standard error follows the spread."""
-    family = marginal.laplace.joint.family
-    return np.array(
-        [family.is_gaussian and family.parameters[owner].role == "spread" for owner in family.owners], float
-    )
+def _sensitivity(marginal: Marginal, integrated: Integrated) -> Floats:
+    """A band in a known group rests mostly on the noise, so its standard error follows that of one row."""
+    joint, x = marginal.laplace.joint, integrated.mode.transform @ integrated.mode.x
+    steps, block = DIFFERENCE * joint.units * adjusted_predictors(joint), joint.sample.glimpse
+    return -information_elasticities(block, block.linear_predictors(joint.layout, x), steps)[0] / 2
 
 
 def _evidence_nll(estimate: Optimum) -> float:

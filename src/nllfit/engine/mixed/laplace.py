@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from nllfit.engine.blocks import Block
 from nllfit.engine.determinant import DIFFERENCE, positive_weights, row_slopes, weight_slopes
@@ -99,6 +100,8 @@ class Laplace:
     effects: Effects
     inner: Bools
     """The coefficients that are set to their mode: the effects, and any factor too large to be among the rest."""
+    first_effects: Floats | None = None
+    """Natural ones that are known to be legal. Where the support moves with the location, 0 may not be."""
 
     @property
     def rows(self) -> Rows:
@@ -128,6 +131,8 @@ class Laplace:
         factors, x = self.effects.factors(phi), np.zeros(self.effects.size)
         if near is not None:
             x = self.effects.rescaled(near.x, near.factors, factors)
+        elif self.first_effects is not None:
+            x = spsolve(self.effects.transform(factors), self.first_effects)
         x[self.outer] = outer
         transform = self.effects.transform(factors)
         search = _Spherical(self, transform)

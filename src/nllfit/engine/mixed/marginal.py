@@ -91,7 +91,7 @@ class Marginal:
             sums = sums._replace(nll=sums.nll + value, gradient=sums.gradient + gradient)
         return sums if np.isfinite(sums.nll + sums.gradient.sum()) else Sums(np.inf, 0 * x, None, 0.0, carried)
 
-    def _joint_hessian(self, integrated: Integrated) -> Floats:
+    def joint_hessian(self, integrated: Integrated) -> Floats:
         """Among the outer coefficients as the effects follow them, without the determinant or the prior."""
         laplace, mode, matrix = self.laplace, integrated.mode, np.zeros((self.layout.size,) * 2)
         _, schur = laplace.responses(mode.hessian, mode.factorisation.inverse, laplace.outer)
@@ -99,7 +99,7 @@ class Marginal:
         return matrix
 
     def _with_differenced_hessian(self, x: Floats, sums: Sums) -> Sums:
-        matrix, chosen, slopes = self._joint_hessian(sums.carried.integrated), np.flatnonzero(self.differences), {}
+        matrix, chosen, slopes = self.joint_hessian(sums.carried.integrated), np.flatnonzero(self.differences), {}
         information = self.location_information(sums.carried.integrated) if self.is_restricted else None
         columns = np.empty((len(x), len(chosen)))
         for column, j in zip(columns.T, chosen, strict=True):
@@ -117,7 +117,7 @@ class Marginal:
     def _with_rough_hessian(self, sums: Sums) -> Sums:
         """Each parameter apart from the others, and each φ alone with its expected information."""
         integrated, laplace = sums.carried.integrated, self.laplace
-        matrix, outer, mode = self._joint_hessian(integrated), laplace.outer, integrated.mode
+        matrix, outer, mode = self.joint_hessian(integrated), laplace.outer, integrated.mode
         owners = np.array([*laplace.joint.family.owners, -1])[self.layout.predictors]
         matrix *= owners == owners[:, None]
         is_other = owners[: len(outer)] > 0  # Given the effects, a spread's Hessian is safely positive.

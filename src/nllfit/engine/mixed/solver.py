@@ -1,6 +1,5 @@
 """Maximising a marginal likelihood, with and without REML's adjustment."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +14,7 @@ from nllfit.engine.mixed.laplace import Laplace
 from nllfit.engine.mixed.marginal import Marginal
 from nllfit.engine.mixed.quadrature import MOST_EFFECTS, Quadrature
 from nllfit.engine.mixed.shards import make_shards, without_effects
-from nllfit.engine.mixed.starting import rough_fit
+from nllfit.engine.mixed.starting import RoughFit, drawn_back, rough_fit
 from nllfit.engine.objective import Objective, Optimum
 from nllfit.engine.penalties import Priors, Ridge
 from nllfit.engine.reml import Adjustment, adjusted_predictors
@@ -23,7 +22,7 @@ from nllfit.engine.rows import Rows
 from nllfit.engine.solver import Solution, conclude
 from nllfit.errors import ConvergenceError
 from nllfit.optimize import bfgs
-from nllfit.optimize.hessian import Partition
+from nllfit.optimize.hessian import Hessian, Partition
 from nllfit.optimize.newton import Point, Result, Tolerance, minimize
 from nllfit.plumbing.arrays import Bools, Floats
 
@@ -35,6 +34,9 @@ LARGEST_SD = 15.0
 """Of an effect on a log or logit scale. Beyond it the groups are as good as separated."""
 _DIFFERENCE = 1e-3
 """The step norm over which gradients are differenced."""
+_LEAST_START = 0.3
+"""Of an sd, in its term's unit. A start of 0 would be a saddle."""
+_ROWS_FOR_EACH_EDF = 50
 _OUTWEIGHED = 3.0
 _ROUNDING = 0.1
 """Of a density's kink, in units of its scale. The integrals need a curvature."""
@@ -63,38 +65,83 @@ def marginal_of(objective: Objective) -> Marginal:
     return objective.likelihood
 
 
-def solve_mixed(data: Conditioned, priors: Priors, intercepts: Bools, effects: Effects, seed: int) -> MixedSolution:
+def solve_mixed(data: Conditioned, priors: Priors, effects: Effects, seed: int) -> MixedSolution:
     """`priors` has one for each effect, as if they were independent. The solution's strengths are the other priors'."""
-    joint, x, log_strengths, constant, strength_errors = rough_fit(data, priors, intercepts, effects, seed)
-    precision = priors.ridge(log_strengths).precision
-    mixed = _solve(joint, effects, x, [precision[term.places[0]] ** -0.5 for term in effects.terms], constant)
-    return replace(mixed, solution=replace(mixed.solution, log_strengths=log_strengths, strength_errors=strength_errors))
+    rough = rough_fit(data, priors, effects, seed)
+    mixed = None if _is_crowded(rough, effects) else _maximise(drawn_back(rough), priors, effects)
+    if mixed is None:
+        rough = rough if rough.is_restricted else rough_fit(data, priors, effects, seed, is_restricted=True)
+        mixed = _at_the_joint_mode(rough, priors, effects)
+    solution = replace(mixed.solution, log_strengths=rough.log_strengths, strength_errors=rough.strength_errors)
+    return replace(mixed, solution=solution)
 
 
-def _solve(joint: Objective, effects: Effects, x: Floats, sds: list[Floats], constant: Floats) -> MixedSolution:
-    objective, start = _marginal_objective(joint, effects, x, sds)
-    laplace, marginal = marginal_of(objective).laplace, marginal_of(objective)
-    origin = np.r_[constant[laplace.outer], start[marginal.is_phi]]
+def _is_crowded(rough: RoughFit, effects: Effects) -> bool:
+    """Whether smooths take so much from so few rows that the likelihood of a density has no sound maximum."""
+    joint = rough.joint
+    is_plain = joint.family.is_gaussian and joint.layout.is_location[effects.is_effect].all()
+    if not rough.is_restricted or joint.family.support.discrete or is_plain:
+        return False
+    at_mode = Optimum.at(joint, rough.x)
+    fixed_edf = (joint.free - at_mode.shrinkage)[joint.layout.is_location & ~effects.is_effect].sum()
+    return joint.family.has_local_optima or len(joint.rows) < _ROWS_FOR_EACH_EDF * fixed_edf
+
+
+def _maximise(rough: RoughFit, priors: Priors, effects: Effects) -> MixedSolution | None:
+    """None if the marginal likelihood has no maximum to be found."""
+    objective, start, origin = _marginal_objective(rough, priors, effects)
+    laplace = marginal_of(objective).laplace
     if laplace.is_quadratic:
         restricted = _with(objective, is_restricted=True)
         solution = conclude(restricted, _minimize(restricted, _approach(restricted, start)), origin)
         return MixedSolution(solution, _least_nll(objective, solution.estimate))
-    if joint.adjustment is not None:
+    if rough.is_restricted:
         objective = _allowing_for_smooths(objective, start)
-    near, solution = _approach(objective, start), None
-    if _separates(laplace):
-        with suppress(ConvergenceError):  # Laplace's method may still succeed where the nodes cannot follow.
-            solution = conclude(*_by_quadrature(objective, near), origin)
-    solution = solution or conclude(objective, _minimize(objective, near), origin)
-    solution = replace(solution, estimate=_without_restraint(solution.estimate))
-    return MixedSolution(replace(solution, posterior=_corrected(solution.estimate)), solution.estimate.nll)
+    near = _approach(objective, start)
+    if not np.isfinite(near.value):
+        return None
+    objective, result = (
+        _by_quadrature(objective, near) if _separates(laplace) else (objective, _minimize(objective, near))
+    )
+    if result.outcome == "failed":
+        return None
+    solution = conclude(objective, result, origin)
+    estimate = _without_restraint(solution.estimate)
+    return MixedSolution(replace(solution, estimate=estimate, posterior=_corrected(estimate)), estimate.nll)
+
+
+def _at_the_joint_mode(rough: RoughFit, priors: Priors, effects: Effects) -> MixedSolution:
+    """The rough fit's own coefficients, with the effects' covariances by REML under Laplace's approximation."""
+    objective, start, origin = _marginal_objective(rough, priors, effects, least_start=0.0)
+    restricted, marginal = _with(objective, is_restricted=True, is_rough=True), marginal_of(objective)
+    if any(term.width > 1 for term in effects.terms):  # Its effects were independent.
+        start = minimize(restricted.holding(~marginal.is_phi), start, _ROUGH, most_steps=12).point.x
+    point = restricted.at(start, True)
+    if not np.isfinite(point.value):
+        raise ConvergenceError("The random effects have no most probable values. Try fewer, or a simpler family.")
+    # The rough Hessian keeps the parameters apart. The joint one has what ties them, and serves if it is positive.
+    sums, is_phi = point.state.sums, marginal.is_phi
+    coupled = marginal.joint_hessian(sums.carried.integrated) + sums.hessian.core * (is_phi & is_phi[:, None])
+    tied = restricted.at(
+        start, True, point._replace(state=point.state._replace(sums=sums._replace(hessian=Hessian.of(coupled))))
+    )
+    point = tied if tied.factor(restricted.free).least_pivot > 0 else point
+    estimate = Optimum(restricted, start, point, point.factor(restricted.free))
+    return MixedSolution(
+        Solution(estimate, estimate, origin, [sums.nll]), sums.carried.integrated.marginal.value - sums.barrier
+    )
 
 
 def _with(objective: Objective, **changes: object) -> Objective:
     return replace(objective, likelihood=replace(marginal_of(objective), **changes))  # type: ignore[arg-type]
 
 
-def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list[Floats]) -> tuple[Objective, Floats]:
+def _marginal_objective(
+    rough: RoughFit, priors: Priors, effects: Effects, least_start: float = _LEAST_START
+) -> tuple[Objective, Floats, Floats]:
+    """The objective, where to start, and the coefficients that make every parameter a constant."""
+    joint, x, precision = rough.joint, rough.x, priors.ridge(rough.log_strengths).precision
+    sds = [precision[term.places[0]] ** -0.5 for term in effects.terms]
     if joint.likelihood.easing.is_kinked:
         joint = joint.eased(rounding=_ROUNDING)
     layout, inner = joint.layout, effects.is_effect.copy()
@@ -103,7 +150,7 @@ def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list
     information = np.abs(joint.rows.hessian(x).diagonal())
     units = [np.clip(information[t.places].mean() ** -0.5, 0, 10 * joint.units[t.predictor]) for t in effects.terms]
     effects = replace(effects, terms=[replace(t, unit=float(u)) for t, u in zip(effects.terms, units, strict=True)])
-    laplace, count = Laplace(joint, effects, inner), effects.count
+    laplace, count = Laplace(joint, effects, inner, x if rough.is_restricted else None), effects.count
 
     def extended(values: Floats | Bools, of_phi: float | bool) -> Floats:
         return np.r_[values[laplace.outer], np.full(count, of_phi)]
@@ -117,8 +164,7 @@ def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list
 
     phis, limits = [], []
     for term, sd in zip(effects.terms, sds, strict=True):
-        # A start of 0 would be a saddle.
-        phis.append(np.diag(np.arcsinh(np.maximum(sd / term.unit, 0.3)))[term.triangle])
+        phis.append(np.diag(np.arcsinh(np.maximum(sd / term.unit, least_start)))[term.triangle])
         is_unitless = joint.family.parameters[joint.family.owners[term.predictor]].link.unitless
         limits.append(np.full(len(phis[-1]), np.arcsinh(LARGEST_SD / term.unit) if is_unitless else np.inf))
     ceiling = Ceiling(np.concatenate([np.full(len(laplace.outer), np.inf), *limits]))
@@ -133,14 +179,21 @@ def _marginal_objective(joint: Objective, effects: Effects, x: Floats, sds: list
         free,
         Ridge(extended(laplace.precision, 0.0)),
         None,
-        (ceiling,),
+        (
+            ceiling,
+            *(
+                Ridge(extended(p.precision, 0.0), extended(p.mean + 0 * x, 0.0))
+                for p in joint.others
+                if isinstance(p, Ridge)
+            ),
+        ),
         self_scaled=is_phi,
     )
     sizes = coefficient_scales(objective, start) / np.sqrt(joint.sample.observed.weights.sum())
     differences = _DIFFERENCE / np.where(is_phi | (sizes == 0), 1, sizes) * (free & ~outer_layout.is_location)
     # Where a prior outweighs the data, the determinant's curvature does not matter.
     differences[: len(laplace.outer)] *= (laplace.precision < _OUTWEIGHED * information)[laplace.outer]
-    return _with(objective, differences=differences), start
+    return _with(objective, differences=differences), start, np.where(is_phi, start, extended(rough.constant, 0.0))
 
 
 def _allowing_for_smooths(objective: Objective, start: Floats) -> Objective:
@@ -162,22 +215,22 @@ def _without_restraint(estimate: Optimum) -> Optimum:
     if (adjustment := estimate.objective.adjustment) is None:
         return estimate
     x, zeros = estimate.point.x, np.zeros(len(estimate.x))
-    straight = replace(estimate.objective, adjustment=Adjustment(x, adjustment.at(x).gradient, zeros, zeros, np.zeros(0)))
+    straight = replace(
+        estimate.objective, adjustment=Adjustment(x, adjustment.at(x).gradient, zeros, zeros, np.zeros(0))
+    )
     freed = replace(Optimum.at(straight, x, estimate.point), x=estimate.x)
     return freed if freed.factorisation.downhill is None else estimate
 
 
 def _approach(objective: Objective, start: Floats) -> Result:
     """A few steps with an approximate Hessian, which costs nothing beyond the gradient."""
-    result = minimize(_with(objective, is_rough=True), start, _ROUGH, most_steps=12)
-    if not np.isfinite(result.value):
-        raise ConvergenceError("The random effects have no most probable values. Try fewer, or a simpler family.")
-    return result
+    return minimize(_with(objective, is_rough=True), start, _ROUGH, most_steps=12)
 
 
 def _minimize(objective: Objective, near: Result) -> Result:
     """Quasi-Newton steps from there, and then Newton's, whose Hessian costs a gradient for each variance."""
-    assert near.point.hessian is not None
+    if near.point.hessian is None or not np.isfinite(near.value):
+        return near
     point = _descend(objective, near.point, near.point.hessian.core, 1e-5)
     return minimize(_starting_at(objective, point), point.x, objective.tolerance, near=point, lazy=True, most_steps=100)
 
@@ -250,7 +303,7 @@ def _by_quadrature(objective: Objective, near: Result) -> tuple[Objective, Resul
             return objective, result
         objective = _with(objective, quadrature=quadrature)
         tolerance = objective.tolerance._replace(noise=min(max(error, allowed), 0.1))
-        result = minimize(objective, point.x, tolerance, near=point, most_steps=60)
+        result = minimize(objective, point.x, tolerance, near=point, most_steps=40)
         if result.outcome == "failed":
             return objective, result
         point = result.point

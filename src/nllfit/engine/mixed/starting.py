@@ -13,7 +13,7 @@ from nllfit.engine.reml import restrict
 from nllfit.engine.solver import set_out, starting_point
 from nllfit.engine.starting import approach
 from nllfit.optimize.newton import Tolerance, minimize
-from nllfit.plumbing.arrays import Bools, Floats
+from nllfit.plumbing.arrays import Floats
 
 _FIRST_SD = 0.5
 """In a linear predictor's units. That of a spread or shape starts at half of this."""
@@ -29,13 +29,15 @@ class RoughFit(NamedTuple):
     constant: Floats
     """The coefficients that make every parameter a constant."""
     strength_errors: Floats | None
+    is_restricted: bool
 
 
-def rough_fit(data: Conditioned, priors: Priors, intercepts: Bools, effects: Effects, seed: int) -> RoughFit:
-    """With smooths, it is REML at the joint mode with independent effects. Otherwise it has no effects at all."""
-    objective, constant, gram = starting_point(data, priors, intercepts)
+def rough_fit(data: Conditioned, priors: Priors, effects: Effects, seed: int, is_restricted: bool = False) -> RoughFit:
+    """With smooths or if asked, it is REML at the joint mode with independent effects. Otherwise it has no effects."""
+    objective, constant, gram = starting_point(data, priors)
     strength_errors = None
-    if all(effects.is_effect[prior.columns[0]] for prior in priors.learned):
+    is_restricted = is_restricted or not all(effects.is_effect[prior.columns[0]] for prior in priors.learned)
+    if not is_restricted:
         sds = [
             _FIRST_SD * objective.units[p.predictor] / (1 + (p.predictor >= objective.layout.locations))
             for p in priors.learned
@@ -50,14 +52,14 @@ def rough_fit(data: Conditioned, priors: Priors, intercepts: Bools, effects: Eff
         restricted = restrict(near.objective, near.x, priors, log_strengths, near.near)
         joint, x, log_strengths = restricted.objective, restricted.point.x, restricted.log_strengths
         strength_errors = restricted.strength_errors
-    if not joint.family.is_gaussian:
-        x = _drawn_back(joint, x, constant)
-    return RoughFit(joint, x, log_strengths, constant, strength_errors)
+    return RoughFit(joint, x, log_strengths, constant, strength_errors, is_restricted)
 
 
-def _drawn_back(joint: Objective, x: Floats, constant: Floats) -> Floats:
-    layout = joint.layout
+def drawn_back(rough: RoughFit) -> RoughFit:
+    """As a start, with any spread or shape that ran far brought part of the way back."""
+    joint, x, constant, layout = rough.joint, rough.x, rough.constant, rough.joint.layout
     norms = joint.sample.largest_changes(x - constant, x) / joint.units
     shares = np.where(layout.is_location, 1, np.minimum(_FURTHEST_START / norms, 1)[layout.predictors])
     nearer = constant + shares * (x - constant)
-    return nearer if (shares < 1).any() and np.isfinite(joint.sums(nearer, False).nll) else x
+    is_better = (shares < 1).any() and not joint.family.is_gaussian and np.isfinite(joint.sums(nearer, False).nll)
+    return rough._replace(x=nearer) if is_better else rough

@@ -149,7 +149,10 @@ class BoxCoxPowerExponential(_BoxCox):
 
     name = "bcpe"
     # At tau = 1 the density has a corner, and below it a spike at every row. Far above, it is a box with sheer sides.
-    parameters = (*_LOCATION_SPREAD_SKEW, Parameter("tau", "shape", LOG, POSITIVE, fitted_range=(1.1, 12.0)))
+    parameters = (
+        *_LOCATION_SPREAD_SKEW,
+        Parameter("tau", "shape", LOG, POSITIVE, fitted_range=(1.1, 12.0), usual_sd=0.4),
+    )
     special_cases = (BoxCoxNormal, LogNormal)
     elsewhere = "gamlss `BCPEo`"
 

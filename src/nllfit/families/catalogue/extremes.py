@@ -16,7 +16,7 @@ from nllfit.plumbing.arrays import Floats
 
 # Below -1 the likelihood is infinite at the largest value (Smith, Biometrika 1985), and a very heavy tail does the same
 # at the least.
-_XI = Parameter("xi", "shape", IDENTITY, REAL, fitted_range=(-1.0, 4.0))
+_XI = Parameter("xi", "shape", IDENTITY, REAL, fitted_range=(-1.0, 4.0), usual_sd=0.2)
 
 
 def _reduced(z: Numeric, xi: Numeric) -> tuple[Array, Array]:

@@ -33,8 +33,8 @@ class SinhArcsinh(Family):
         Parameter("mu", "location", IDENTITY, REAL),
         Parameter("sigma", "spread", LOG, POSITIVE),
         # Past these ranges the shape all but stops changing, while mu and sigma run away to make up for it.
-        Parameter("nu", "shape", LATENT, REAL, fitted_range=(-4.0, 4.0)),
-        Parameter("tau", "shape", LOG, POSITIVE, fitted_range=(0.01, 12.0)),
+        Parameter("nu", "shape", LATENT, REAL, fitted_range=(-4.0, 4.0), usual_sd=0.5),
+        Parameter("tau", "shape", LOG, POSITIVE, fitted_range=(0.01, 12.0), usual_sd=0.5),
     )
     has_local_optima = True
     special_cases = (Normal,)

@@ -28,7 +28,7 @@ MOST_SHAPE_DOUBT = 1.0
 Beyond it the likelihood is far from normal, with a long flat side (a dispersion that could be 0), and the mirror image
 of that side would be values that the data rule out.
 """
-_MOST_CONJUGATE = 0.1
+MOST_CONJUGATE = 0.1
 """Up to this variance of a log spread, a closed form is as good as quadrature whatever its real distribution."""
 
 
@@ -47,7 +47,7 @@ def average(
         shrink[:, : (locations := len(family.parameters[0].labels))] = 1
         covariance = covariance * shrink[:, :, None] * shrink[:, None, :] if (shrink < 1).any() else covariance
         closable = (
-            ~(np.diagonal(covariance, axis1=1, axis2=2)[:, locations:] > _MOST_CONJUGATE).any(axis=1) | is_conjugate
+            ~(np.diagonal(covariance, axis1=1, axis2=2)[:, locations:] > MOST_CONJUGATE).any(axis=1) | is_conjugate
         )
         if between is not None:
             covariance = covariance + between[:, :, None] * np.eye(raw.shape[1])

@@ -34,7 +34,7 @@ class Mixture(Blend):
             raise InputError(f"A mixture has from 2 to {MOST_COMPONENTS} components, not {components!r}.")
         if component.has_classes or any(p.columns or p.name == "weight" for p in component.parameters):
             raise InputError(f"A mixture of {component} cannot be told from a single one.")
-        if any(p.name == "pi" for p in component.parameters):
+        if component.adds_zeros:
             raise InputError("Each component's extra zeros cannot be told apart. Write zero_inflated(mixture(...)).")
         super().__init__(component)
         self.name, self.components = "mixture", components

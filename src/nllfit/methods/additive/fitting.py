@@ -23,6 +23,7 @@ from nllfit.engine.rows import Rows
 from nllfit.engine.solver import Solution, solve
 from nllfit.engine.subsample import needs_subsample, subsample
 from nllfit.families.base import Family
+from nllfit.families.distribution.averaging import MOST_CONJUGATE
 from nllfit.fits.outcome import Outcome
 from nllfit.fits.problem import Problem
 from nllfit.fits.record import Basis, Fit
@@ -41,7 +42,6 @@ from nllfit.methods.additive.priors import Owner, PriorSd, make_priors
 from nllfit.methods.additive.tables import Tables
 from nllfit.methods.common.convexity import convexity_note
 from nllfit.methods.common.standard_errors import StandardErrors
-from nllfit.plumbing.arrays import Bools
 from nllfit.plumbing.parallel import one_blas_thread
 
 _WORTH_BLAS_THREADS = 1600
@@ -53,7 +53,6 @@ class _Prepared(NamedTuple):
     data: Conditioned
     priors: Priors
     owners: list[Owner]
-    intercepts: Bools
     sampling: Sampling | None
     """For robust errors."""
     judged: list[tuple[Frame, Block]]
@@ -93,12 +92,10 @@ def _prepare(problem: Problem, errors: StandardErrors, prior_sd: PriorSd) -> _Pr
     priors, owners = make_priors(family, designs, layout, prior_sd, rows.blocks)
     sample = subsample(rows, wholes, priors.unpenalised, problem.seed) if needs_subsample(len(rows), layout) else rows
     del wholes  # So that whitened blocks can take their place in memory.
-    intercepts = np.zeros(layout.size, bool)
-    intercepts[[at.start for at, i in zip(layout.places, layout.designs, strict=True) if sides[i].intercept]] = True
-    data = condition(rows, sample, priors, intercepts)
+    data = condition(rows, sample, priors)
     data.aliased[:1] |= not family.has_intercept
     sampling = Sampling(problem.total_weight, len(clusters.levels) if clusters else None) if errors.is_robust else None
-    return _Prepared(designs, data, priors, owners, intercepts, sampling, [(f, build(f)) for f in judged])
+    return _Prepared(designs, data, priors, owners, sampling, [(f, build(f)) for f in judged])
 
 
 class _Found(NamedTuple):
@@ -162,12 +159,12 @@ def _solve(prepared: _Prepared, effects: Effects, seed: int) -> _Found:
     data, priors, sampling = prepared.data, prepared.priors, prepared.sampling
     maps = [*data.maps, *_handing_on_intercept(data.rows.family, data.rows.layout)]
     if effects.terms:
-        mixed = solve_mixed(data, priors, prepared.intercepts, effects, seed)
+        mixed = solve_mixed(data, priors, effects, seed)
         of_mixed = infer_mixed(mixed, maps, sampling)
         return _Found(
             mixed.solution, of_mixed.inference, of_mixed.conditional_nll, -of_mixed.evidence_nll, mixed, of_mixed
         )
-    solution = solve(data, priors, prepared.intercepts, seed)
+    solution = solve(data, priors, seed)
     inference = infer(solution, maps, sandwich(solution.estimate, sampling) if sampling else None)
     evidence = None if priors.unpenalised.all() else log_evidence(solution.posterior, 0.0)
     return _Found(solution, inference, solution.estimate.nll, evidence)
@@ -198,7 +195,10 @@ def _predictor(prepared: _Prepared, found: _Found, written: list[RandomEffects])
         corrected_group_roots=group_roots(written, components, len(layout.designs), corrected=True),
         group_degrees=max((component.levels for component in components), default=np.inf) - 1,
         smooth_variances=smooth_variances,
+        third_derivatives=inference.third_derivatives,
         is_at_boundary=bool(inference.headings.any()),
+        # Up to a point the normal family has a closed form, which knows of the skew.
+        skewed_from=np.inf if found.log_evidence is None else MOST_CONJUGATE * prepared.data.rows.family.is_gaussian,
     )
 
 

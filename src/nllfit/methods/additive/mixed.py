@@ -70,7 +70,9 @@ def variance_components(family: Family, written: list[RandomEffects], components
 def remarks(family: Family, mixed: MixedSolution, written: list[RandomEffects], table: Estimates) -> Iterator[str]:
     """How the fit was made, and what any variance on its edge means."""
     sizes = ", ".join(dict.fromkeys(f"{term.grouping.name} {len(term.grouping):,}" for term in written))
-    if mixed.marginal.is_restricted:
+    if mixed.marginal.is_rough:
+        how = "Estimates are at the joint mode with the effects, and variances by REML with Laplace's approximation."
+    elif mixed.marginal.is_restricted:
         how = "Estimates are by REML, and tests use Satterthwaite's degrees of freedom."
     elif quadrature := mixed.marginal.quadrature:
         how = f"Estimates are by maximum likelihood, with adaptive quadrature on {quadrature.nodes} nodes."

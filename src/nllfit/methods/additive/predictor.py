@@ -9,6 +9,7 @@ import numpy as np
 from nllfit.engine.layout import Layout
 from nllfit.engine.leverage import row_covariances
 from nllfit.families.base import Family
+from nllfit.fits.bands import Skew
 from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
 from nllfit.formula.design import Design, Term
 from nllfit.formula.frame import Frame, Variable
@@ -23,12 +24,13 @@ from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.schema import stored
 
 _CHUNK = 32_768
+_MOST_SKEW = 0.25
 
 
 @stored(
     "additive.predictor",
     "designs parameters estimates centre sensitivity degrees group_roots is_conjugate",
-    "corrected_group_roots group_degrees smooth_variances null_moves is_at_boundary",
+    "corrected_group_roots group_degrees smooth_variances null_moves is_at_boundary skewed_from third_derivatives",
     coefficient_covariance="covariance",
 )
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,10 @@ class AdditivePredictor(NormalPredictor):
     """For each smooth, 1 / λ along each input."""
     null_moves: NullMoves | None = None
     is_at_boundary: bool = False
+    skewed_from: float = np.inf
+    """The variance of a spread from which its centre is moved to allow for its skew."""
+    third_derivatives: Floats | None = None
+    """Of the NLL, along the columns of the covariance's root."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -100,6 +106,12 @@ class AdditivePredictor(NormalPredictor):
     def limits(self, frame: Frame) -> Floats | None:
         return self.raw(frame)[0] if self.is_at_boundary else None
 
+    def skew(self, frame: Frame) -> Skew | None:
+        if self.third_derivatives is None:
+            return None
+        roots = self.layout.changes(self.matrices(frame), self.coefficient_covariance.root)
+        return Skew(roots.swapaxes(0, 1), self.third_derivatives)
+
     def doubt(self, frame: Frame) -> Doubt:
         matrices = self.matrices(frame)
         step = max(_CHUNK, self.layout.size)
@@ -111,12 +123,18 @@ class AdditivePredictor(NormalPredictor):
         covariance = np.concatenate(map_threads(covariances, range(0, frame.n_rows or 1, step)))
         with np.errstate(divide="ignore"):
             degrees = np.minimum(0.5 / np.abs(covariance @ self.sensitivity @ self.sensitivity), self.degrees)
+        centre = self.layout.linear_predictors(matrices, self.centre).T
+        if np.isfinite(self.skewed_from):
+            # A log scale's posterior is that of a log χ², whose mean lies above its mode by about its variance.
+            variances = np.diagonal(covariance, axis1=1, axis2=2)
+            centre = centre + self.sensitivity.clip(-1, 1) * np.minimum(variances, _MOST_SKEW) * (
+                variances > self.skewed_from
+            )
         for predictor, errors in self._extrapolation_errors(frame):
             covariance[:, predictor, predictor] += errors**2
         between = self._new_group_variances(frame, self.corrected_group_roots)
         if between is not None:
             degrees = np.where(between[:, 0] > 0, np.minimum(degrees, self.group_degrees), degrees)
-        centre = self.layout.linear_predictors(matrices, self.centre).T
         return Doubt(centre, covariance, np.maximum(degrees, 1), between, self.is_conjugate)
 
     def estimation_errors(self, frame: Frame, draws: Draws) -> Floats:

@@ -34,12 +34,22 @@ def make_priors(
     family: Family, designs: Sequence[Design], layout: Layout, prior_sd: PriorSd, blocks: Blocks[Block]
 ) -> tuple[Priors, list[Owner]]:
     stated, learned, owners = np.zeros(layout.size), [], []
+    intercepts, trends = np.zeros((2, layout.size), bool)
     for predictor, (index, at) in enumerate(zip(layout.designs, layout.places, strict=True)):
         for term, columns in designs[index].layout:
+            intercepts[at][columns] = isinstance(term, Product) and not term.parts
+            if isinstance(term, Smooth) and term.means is not None:
+                trends[at][columns] = sum(term.penalties) == 0
             for number, shape in enumerate(() if isinstance(term, Product) else term.penalties):
                 if shape.any():
                     places = at.start + columns.start + np.flatnonzero(shape)
-                    learned.append(Learned(predictor, places, shape[shape > 0], isinstance(term, Smooth)))
+                    is_smooth, is_unitless = isinstance(term, Smooth), family.parameters[index].link.unitless
+                    row_sd = (
+                        np.sqrt((1 / shape[shape > 0]).sum()) * (term.means is not None)
+                        if isinstance(term, Smooth)
+                        else 1.0
+                    )
+                    learned.append(Learned(predictor, places, shape[shape > 0], is_smooth, row_sd * is_unitless))
                     owners.append(Owner(term, number))
     of_terms = len(learned)
     if isinstance(prior_sd, str):
@@ -50,7 +60,7 @@ def make_priors(
         for key, sd in sorted(by_key.items(), key=lambda item: not isinstance(item[0], str)):
             for places in _named_columns(key, family, designs, layout):
                 stated[places] = float(sd) ** -2
-    return Priors(stated, learned, has_linear=bool(stated.any()) or len(learned) > of_terms), owners
+    return Priors(stated, learned, intercepts, trends, has_linear=bool(stated.any()) or len(learned) > of_terms), owners
 
 
 def _learned_slopes(designs: Sequence[Design], layout: Layout, blocks: Blocks[Block]) -> Iterator[Learned]:

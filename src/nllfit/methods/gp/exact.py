@@ -1,5 +1,6 @@
 """Exact inference, for normal noise that is constant or known up to a factor."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ from nllfit.families.base import moments
 from nllfit.families.maths import LOG_SQRT_2PI, Array
 from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
+from nllfit.methods.gp.few_rows import needs_averaging, posterior_draws
 from nllfit.methods.gp.predictor import Process, ProcessPredictor, strips
 from nllfit.methods.gp.search import Data, Solution
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.progress import report
 
 MOST_ROWS = 3000
+_SWEEPS = 48
 
 
 class _Posterior(NamedTuple):
@@ -50,7 +53,10 @@ class ExactEvidence:
             self.latest = logs, self._solve(logs)
         return self.latest[1]
 
-    def _solve(self, logs: Array) -> _Posterior:
+    def value(self, logs: Array) -> float:
+        return self._solve(logs, with_gradient=False).value
+
+    def _solve(self, logs: Array, with_gradient: bool = True) -> _Posterior:
         report(f"the evidence of {len(self.y):,} rows")
         own, log_sigma = np.split(logs, [len(self.covariance)])
         variances, n = self.variances * np.exp(2 * log_sigma.sum()), len(self.y)
@@ -70,6 +76,8 @@ class ExactEvidence:
         # A row that stands for several has the evidence of their average, times that of their being equal to it.
         repeats = (self.weights - 1) @ (np.log(variances) / 2 + LOG_SQRT_2PI) + np.log(self.weights).sum() / 2
         value = (self.y - mean) @ alpha / 2 + np.log(factor.diagonal()).sum() + n * LOG_SQRT_2PI + repeats
+        if not with_gradient:
+            return _Posterior(value if np.isfinite(value) else np.inf, None, mean, noise, None)
         inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
 
         def pull(strip: Array) -> Array:
@@ -104,21 +112,31 @@ def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solutio
     best = search.most_promising(tried)
     near = tried[best] if scouts is evidence else search.reopened(tried[best], covariance, len(data) / len(scouts.y))
     found = search.converge(evidence, starts[best], near)
-    posterior, (own, learned) = evidence.posterior(found.x), np.split(found.x, [len(covariance)])
+    posterior = evidence.posterior(found.x)
     runaway = learns_sigma and search.heading(evidence, found, len(covariance), noise[0])
+    predictor, note = _predictor(covariances, data, evidence, found.x), "Inference is exact."
+    if needs_averaging(len(data), starts[best]):
+        draws = posterior_draws(evidence.value, starts[best], found.x, _SWEEPS, seed)
+        predictor = replace(predictor, alternatives=[_predictor(covariances, data, evidence, x) for x in draws])
+        note += search.AVERAGED
+    return Solution(
+        predictor,
+        log_evidence=-posterior.value,
+        edf=posterior.leverages.sum() + learns_sigma,
+        history=near.history[:-1] + found.history,
+        runaways={1: runaway} if runaway else {},
+        note=f"{note} The model holds the training inputs.",
+    )
 
+
+def _predictor(covariances: list[Covariance], data: Data, evidence: ExactEvidence, logs: Array) -> ProcessPredictor:
+    covariance, posterior = covariances[0], evidence.posterior(logs)
+    own, learned = np.split(logs, [len(covariance)])
     kernel, has_mean = repr(covariance.kernel), covariance.inputs.intercept
     process = Process(covariance.inputs, kernel, own, evidence.x, posterior.noise)
     constant = Process(covariances[1].inputs, kernel, np.zeros(0), data.inputs[1][:0])
     centred, ones = process.whiten(np.column_stack([evidence.y - posterior.mean, np.ones(len(data))])).T
     coefficients = np.r_[[evidence.origin + posterior.mean] * has_mean, centred, learned]
-    # The remainder holds all doubt but that about the mean, which the features partly make up for.
+    # The remainder holds all uncertainty but that about the mean, which the features partly make up for.
     root = (np.r_[1, -ones, 0 * learned] / np.linalg.norm(ones) if has_mean else 0 * coefficients)[:, None]
-    return Solution(
-        ProcessPredictor([process, constant], [0, 1], coefficients, root),
-        log_evidence=-posterior.value,
-        edf=posterior.leverages.sum() + learns_sigma,
-        history=near.history[:-1] + found.history,
-        runaways={1: runaway} if runaway else {},
-        note="Inference is exact. The model holds the training inputs.",
-    )
+    return ProcessPredictor([process, constant], [0, 1], coefficients, root)

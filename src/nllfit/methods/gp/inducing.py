@@ -12,11 +12,13 @@ from nllfit.families.maths import Array
 from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.evidence import LaplaceEvidence, split_by_process
+from nllfit.methods.gp.few_rows import needs_averaging, posterior_draws
 from nllfit.methods.gp.laplace import Approximation, Mode, Setting
 from nllfit.methods.gp.points import choose_points
 from nllfit.methods.gp.predictor import Process, ProcessPredictor
 from nllfit.methods.gp.search import LEEWAY, Data, Range, Solution, Start
 from nllfit.optimize.bfgs import Descent
+from nllfit.optimize.inverse import Inverse
 
 # The size of each stage. Numbers are rows times points.
 _SCOUTING_ROWS, _SCOUTING_POINTS = 2048, 150
@@ -24,6 +26,7 @@ _LEARNING_NUMBERS, _LEARNING_POINTS = 2_500_000, 400
 _FINAL_NUMBERS, _FINAL_POINTS = 60_000_000, 1000
 _OTHER_POINTS = 100
 """For a spread or shape, of which the rows say far less."""
+_SWEEPS = 16
 _CANDIDATES = 10_000
 _NEGLIGIBLE = 0.1
 """Evidence that is lost for want of inducing points."""
@@ -56,16 +59,23 @@ class InducingFit:
             raise ConvergenceError("The fit found no optimum. Try the default links, fewer inputs, or another family.")
 
         loose = self._loose_intercepts(approximation, mode)
-        free = ~approximation.is_constant
-        free[[approximation.layout.places[a].start for a in loose]] = False
-        inverse = mode.information.factor(free).inverse
+        predictor, inverse = _predictor(approximation, mode, list(loose))
+        note, ranges = self._note(approximation.processes, len(evidence.data)), self._ranges(start, self.data)
+        if needs_averaging(len(self.data), ranges):
+            # Points that suit the best lengthscales may be too few for others, so these are chosen for short ones.
+            processes = self._with_points(np.array([r.start for r in ranges]), None, points)
+            everywhere = LaplaceEvidence(self.setting, processes, self.data, final)
+            draws = posterior_draws(lambda logs: everywhere.solve(logs)[1].value, ranges, found.x, _SWEEPS, self.seed)
+            modes = [everywhere.solve(logs) for logs in draws]
+            alternatives = [_predictor(*each, list(loose))[0] for each in modes if np.isfinite(each[1].value)]
+            predictor, note = replace(predictor, alternatives=alternatives), note + search.AVERAGED
         return Solution(
-            ProcessPredictor(approximation.processes, self.setting.parameters, mode.x, inverse.root),
+            predictor,
             log_evidence=self._constant(self.data) - mode.value,
-            edf=len(free) - inverse.diagonal[approximation.is_weight].sum(),
+            edf=len(mode.x) - inverse.diagonal[approximation.is_weight].sum(),
             history=list(np.subtract(found.history, self._constant(evidence.data))),
             runaways=runaways | loose,
-            note=self._note(approximation.processes, len(evidence.data)),
+            note=note,
         )
 
     def _scout(self) -> tuple[Start, Descent, LaplaceEvidence]:
@@ -162,6 +172,14 @@ class InducingFit:
         if learning_rows < len(self.data):
             note += f" The kernel was learned from {learning_rows:,} of the rows."
         return note
+
+
+def _predictor(approximation: Approximation, mode: Mode, loose: list[int]) -> tuple[ProcessPredictor, Inverse]:
+    """With the covariance of its coefficients, in which constants and these loose intercepts are held."""
+    free = ~approximation.is_constant
+    free[[approximation.layout.places[a].start for a in loose]] = False
+    inverse = mode.information.factor(free).inverse
+    return ProcessPredictor(approximation.processes, approximation.setting.parameters, mode.x, inverse.root), inverse
 
 
 def _setting(family: Family, blank: list[Process], data: Data) -> Setting:

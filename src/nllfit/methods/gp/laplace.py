@@ -124,7 +124,7 @@ class Approximation:
             best = mode if mode.value < best.value else best
             return mode.value, mode.gradient[movable] if np.isfinite(mode.value) else 0 * values
 
-        units = self.layout.for_coefficients(self.setting.units)
+        units = self.setting.units[self.layout.predictors]
         room = np.where(self.is_weight, np.inf, LEEWAY * units)[movable]
         curvature = first.information.core[np.ix_(movable, movable)] + np.diag(units[movable] ** -2.0)
         lower, upper = self.first[movable] - room, self.first[movable] + room

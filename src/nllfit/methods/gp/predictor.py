@@ -1,6 +1,6 @@
 """Fitted Gaussian processes, as far as prediction needs them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -99,7 +99,7 @@ class Process:
         return linalg.solve_triangular(packed[:rank, :rank], across[:, order[:rank] - 1].T, lower=True).T
 
 
-@stored("gp.predictor", "processes parameters coefficients root")
+@stored("gp.predictor", "processes parameters coefficients root alternatives")
 @dataclass(frozen=True)
 class ProcessPredictor(NormalPredictor):
     always_averages = True
@@ -110,6 +110,8 @@ class ProcessPredictor(NormalPredictor):
     coefficients: Array
     root: Array
     """Their covariance is root rootᵀ."""
+    alternatives: list["ProcessPredictor"] = field(default_factory=list)
+    """Fits at draws of the hyperparameters. If there are any, predictions have their mixture's mean and covariance."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -144,6 +146,14 @@ class ProcessPredictor(NormalPredictor):
         return average(family, centre, covariance, given, is_conjugate=True)
 
     def doubt(self, frame: Frame) -> Doubt:
+        if self.alternatives:
+            centres, covariances = map(
+                np.array, zip(*(each.doubt(frame)[:2] for each in self.alternatives), strict=True)
+            )
+            gaps = centres - centres.mean(axis=0)
+            return Doubt(
+                centres.mean(axis=0), covariances.mean(axis=0) + np.einsum("sra,srb->rab", gaps, gaps) / len(gaps)
+            )
         read, k = [process.inputs.read(frame) for process in self.processes], len(self.parameters)
         for process in self.processes:
             _ = process.factor  # Once, and not in each thread.
@@ -164,6 +174,8 @@ class ProcessPredictor(NormalPredictor):
         return len(self.coefficients)
 
     def estimation_errors(self, frame: Frame, draws: Draws) -> Array:
+        if self.alternatives:
+            return self._errors_of_alternatives(frame, draws)
         moves = self.root @ draws.shared().standard_normal((self.root.shape[1], draws.count))
         errors = np.zeros((draws.count, frame.n_rows, len(self.parameters)))
         for index, process in enumerate(self.processes if frame.n_rows else ()):
@@ -177,6 +189,15 @@ class ProcessPredictor(NormalPredictor):
                     (root.shape[1], draws.count)
                 )
                 errors[:, :, a] = together.T + alone * rng.standard_normal((draws.count, len(x)))
+        return errors
+
+    def _errors_of_alternatives(self, frame: Frame, draws: Draws) -> Array:
+        rng, centres = draws.shared(), np.array([each.doubt(frame).centre for each in self.alternatives])
+        chosen = rng.integers(len(centres), size=draws.count)
+        errors = (centres - centres.mean(axis=0))[chosen]
+        for number, each in enumerate(self.alternatives):
+            own = Draws(int(rng.integers(2**63)), int((chosen == number).sum()))
+            errors[chosen == number] += each.estimation_errors(frame, own)
         return errors
 
 

@@ -20,6 +20,7 @@ LEEWAY = 10.0
 """How far a spread or shape may move from its start on the link scale: a factor of 22,000."""
 MOST_AMPLITUDE = 1e4
 """In spreads of y. The evidence for a near polynomial can grow with amplitude and lengthscale together."""
+AVERAGED = " With so few rows, predictions average over the hyperparameters."
 _CLEAR_WIN = 3.0
 _CURVATURE = 10.0
 
