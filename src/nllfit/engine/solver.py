@@ -153,6 +153,8 @@ def conclude(objective: Objective, result: Result, start: Floats) -> Solution:
         if floor.outcome != "failed":
             point, further = floor.point, find_boundary(held, floor)
             if further:
-                boundary = boundary._replace(flat=np.hstack([boundary.flat, further.flat]), held=boundary.held | further.held)
+                boundary = boundary._replace(
+                    flat=np.hstack([boundary.flat, further.flat]), held=boundary.held | further.held
+                )
     estimate = Optimum.at(objective.holding(boundary.held), point.x, point)
     return Solution(estimate, estimate, start, result.history, boundary, result.factorisation.inverse.diagonal)

@@ -1,9 +1,9 @@
 """A parameter's design: its terms, learned from the data once and then applied to any rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, groupby, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -14,9 +14,9 @@ from nllfit.formula.frame import Frame, Variable, infer_variable
 from nllfit.formula.frames import Frames
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.parser import STANDS_ALONE, Atom, Side
-from nllfit.formula.pieces import Array
+from nllfit.formula.pieces import Array, Piece
 from nllfit.formula.random_effects import RandomEffects, learn_random_effects
-from nllfit.formula.smooths import Smooth, learn_smooths
+from nllfit.formula.smooths import Smooth, build_by_level, learn_smooths
 from nllfit.formula.terms import (
     Factor,
     Numeric,
@@ -34,6 +34,9 @@ Term: TypeAlias = Product | Smooth | RandomEffects
 Part: TypeAlias = Numeric | Polynomial | Factor
 
 MOST_COLUMNS = 1_000_000
+_WORTH_THREADS = 50_000
+_MANY_CURVES, _FEW_FUNCTIONS = 12, 40
+"""So many levels' curves, each of so few functions, are quicker to multiply together than one by one."""
 
 
 @stored("formula.design", "terms offsets")
@@ -64,10 +67,36 @@ class Design:
         return sum(frame.vector(variable) for variable in self.offsets) if self.offsets else None
 
     def build(self, frame: Frame, all_rows: int | None = None) -> Matrix:
-        large = frame.n_rows > 50_000
-        pieces = map_threads(lambda t: t.build(frame), self.terms) if large else [t.build(frame) for t in self.terms]
-        flat = [piece for built in pieces for piece in (built if isinstance(built, list) else [built])]
-        return assemble(flat, frame.n_rows, self.offset(frame), all_rows)
+        def pieces_of(run: list[Term]) -> Sequence[Piece]:
+            smooths = [term for term in run if isinstance(term, Smooth)]
+            built = build_by_level(smooths, frame) if len(run) > 1 else run[0].build(frame)
+            return built if isinstance(built, list) else [built]
+
+        runs, order = self._runs
+        built = map_threads(pieces_of, runs) if frame.n_rows > _WORTH_THREADS else map(pieces_of, runs)
+        matrix = assemble([piece for pieces in built for piece in pieces], frame.n_rows, self.offset(frame), all_rows)
+        return matrix if order is None else replace(matrix, columns=[order[columns] for columns in matrix.columns])
+
+    @cached_property
+    def _runs(self) -> tuple[list[list[Term]], Array | None]:
+        """The terms that are built together, and the place of each column so built, unless it is their own."""
+        runs: list[list[Term]] = []
+        for _, same in groupby(self.terms, _shared_curves):
+            terms = list(same)
+            is_many = len(terms) >= _MANY_CURVES and isinstance(terms[0], Smooth) and terms[0].width <= _FEW_FUNCTIONS
+            runs += [terms] if is_many else [[term] for term in terms]
+        if len(runs) == len(self.terms):
+            return runs, None
+        firsts = np.cumsum([0, *(len(run) * run[0].width for run in runs)])
+        places = [
+            np.arange(*ends).reshape(len(run), -1).T.ravel() for run, ends in zip(runs, pairwise(firsts), strict=True)
+        ]
+        return runs, np.concatenate(places)
+
+
+def _shared_curves(term: Term) -> object:
+    """What the curves that one `s(x, by=g)` makes have in common, and no other term has."""
+    return term.name.partition(")[")[0] if isinstance(term, Smooth) and isinstance(term.by, Factor) else id(term)
 
 
 def atom_variables(atom: Atom, table: Table) -> list[Variable]:

@@ -1,7 +1,8 @@
 """Smooth curves and surfaces."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from nllfit.errors import InputError
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Atom
-from nllfit.formula.pieces import Array, Sparse, csr
+from nllfit.formula.pieces import Array, Coded, Sparse, cross, csr, for_products
 from nllfit.formula.splines import Spline, make_spline, place_knots
 from nllfit.formula.terms import Factor
 from nllfit.plumbing.schema import stored
@@ -106,25 +107,43 @@ def learn_smooths(frames: Frames, atom: Atom, by: Variable | Factor | None, hold
         return [Smooth(atom.name, inputs, splines, by, holds_edges=holds_edges)]
     names = [f"{atom.name}[{level}]" for level in by.levels] if by else [atom.name]
     smooths = [Smooth(name, inputs, splines, by, level, holds_edges=holds_edges) for level, name in enumerate(names)]
-    found = frames.blocks.total(lambda frame: [_survey(smooth, frame) for smooth in smooths], _merge)
+    found = frames.blocks.total(partial(_survey, Smooth(atom.name, inputs, splines), by), _merge)
     # A group whose rows share one value of an input has a height, but no curve.
     return [
         replace(smooth, means=sums / sums[0])
-        for smooth, (sums, low, high) in zip(smooths, found, strict=True)
+        for smooth, (sums, low, high) in zip(smooths, zip(*found, strict=True), strict=True)
         if by is None or (low < high).all()
     ]
 
 
-def _survey(smooth: Smooth, frame: Frame) -> tuple[Array, Array, Array]:
-    """The sum of each function, and the least and greatest of each input, in the rows that the smooth applies to."""
-    rows = slice(None) if (multiplier := smooth.multiplier(frame)) is None else multiplier != 0
-    inputs = np.array([frame.vector(variable)[rows] for variable in smooth.inputs])
-    sums = smooth.build(frame).transposed_times(np.ascontiguousarray(frame.weights))
-    return sums, inputs.min(axis=1, initial=np.inf), inputs.max(axis=1, initial=-np.inf)
+def _survey(whole: Smooth, by: Factor | None, frame: Frame) -> tuple[Array, Array, Array]:
+    """For each level, the sum of each function, and the least and greatest of each input."""
+    piece, weights = whole.build(frame), np.ascontiguousarray(frame.weights)
+    inputs = np.column_stack([frame.vector(variable) for variable in whole.inputs])
+    if by is None:
+        return piece.transposed_times(weights)[None], inputs.min(axis=0)[None], inputs.max(axis=0)[None]
+    codes, (low, high) = (
+        by.codes(frame),
+        np.multiply.outer([np.inf, -np.inf], np.ones((len(by.levels), inputs.shape[1]))),
+    )
+    np.minimum.at(low, codes, inputs)
+    np.maximum.at(high, codes, inputs)
+    return cross(Coded(codes, len(by.levels)), weights, for_products(piece)), low, high
 
 
-def _merge(total: list[Any], more: list[Any]) -> list[Any]:
-    return [(a[0] + b[0], np.minimum(a[1], b[1]), np.maximum(a[2], b[2])) for a, b in zip(total, more, strict=True)]
+def _merge(total: tuple[Array, ...], more: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    return total[0] + more[0], np.minimum(total[1], more[1]), np.maximum(total[2], more[2])
+
+
+def build_by_level(smooths: Sequence[Smooth], frame: Frame) -> list[Coded]:
+    """The curves of one factor's levels, as one piece for each function. They are then diagonal blocks of a Hessian."""
+    first = smooths[0]
+    assert isinstance(first.by, Factor)
+    places = np.full(len(first.by.levels), len(smooths))
+    places[[smooth.level for smooth in smooths]] = np.arange(len(smooths))
+    codes, functions = first.by.codes(frame, places), replace(first, by=None, means=None).build(frame).dense().T
+    means = np.array([smooth.means for smooth in smooths]).take(codes, axis=0, mode="clip").T
+    return [Coded(codes, len(smooths), entries, first.name) for entries in functions[1:] - functions[0] * means[1:]]
 
 
 def _for_each_input(atom: Atom, option: str, default: Any) -> list[Any]:

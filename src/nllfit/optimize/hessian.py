@@ -112,6 +112,8 @@ class Hessian:
     def congruent(self, matrix: sparse.csr_array) -> "Hessian":
         """Tᵀ H T, for a T that treats every group alike, and mixes none with other variables."""
         core, groups = self.partition.core, self.partition.groups
+        if matrix.nnz == self.partition.size:
+            return self._scaled(matrix.diagonal())
         if not len(groups):
             return replace(self, core=matrix.T @ (matrix.T @ self.core).T)
         of_core, of_groups = matrix[core][:, core], matrix[groups.ravel()][:, groups.ravel()]
@@ -119,6 +121,16 @@ class Hessian:
         blocks = np.einsum("sa,gst,tb->gab", within, self.blocks, within, optimize=len(within) > 2)
         border = of_groups.T.tocsr() @ self.border @ of_core
         return Hessian(self.partition, of_core.T @ (of_core.T @ self.core).T, blocks, border)
+
+    def _scaled(self, scales: Floats) -> "Hessian":
+        of_core, of_groups, border = scales[self.partition.core], scales[self.partition.groups], self.border
+        if isinstance(border, np.ndarray):
+            border = border * of_core * of_groups.reshape(-1, 1)
+        else:
+            values = border.data * of_core[border.indices] * of_groups.ravel().repeat(np.diff(border.indptr))
+            border = sparse.csr_array((values, border.indices, border.indptr), border.shape)
+        blocks = self.blocks * of_groups[:, :, None] * of_groups[:, None, :]
+        return Hessian(self.partition, self.core * of_core * of_core[:, None], blocks, border)
 
     def decoupled(self, first: Bools, factorisation: Factorisation, share: float) -> "Hessian":
         """The part among the `first` variables and that among the rest, made positive, with nothing between them.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.plumbing.schema import stored
@@ -116,7 +116,9 @@ class Inverse:
             blocks = np.einsum("as,gst,bt->gab", within, blocks, within, optimize=len(within) > 2)
         if self.lift is None:
             return Inverse(matrix @ self.root, self.groups, blocks)
-        return Inverse(self.root, self.groups, blocks, matrix @ self.lift)
+        moved = Inverse(self.root, self.groups, blocks, matrix @ self.lift)
+        vars(moved)["_unlifted"] = self._unlifted  # It is the same for both, and costly.
+        return moved
 
     def plus(self, other: "Inverse") -> "Inverse":
         """The sum with one that has the same groups, or none."""
@@ -133,7 +135,12 @@ class Inverse:
 
     @cached_property
     def _unlifted(self) -> Floats:
-        return self.root @ self.root.T
+        if not (self.root.shape[0] == self.rank and linalg.bandwidth(self.root)[0] == 0):
+            return self.root @ self.root.T
+        upper = linalg.lapack.dlauum(self.root)[0]  # A triangle's square takes a third of the work.
+        square = upper + upper.T
+        np.fill_diagonal(square, upper.diagonal())
+        return square
 
     @cached_property
     def _places(self) -> tuple[Ints, Ints]:

@@ -34,6 +34,7 @@ from nllfit.plumbing.arrays import Bools, Floats, Ints
 
 _AT_MODE = 1e-6
 """The last step's norm. Hessians of F are differences of its gradient, which must be good to this."""
+_NEAR_MODE = Tolerance(1e-6, step_norm=0.03, gain_error=1e-2)
 
 
 class Mode(NamedTuple):
@@ -127,7 +128,7 @@ class Laplace:
         is_plain = self.joint.family.is_gaussian and not (observed.censored or observed.truncated)
         return is_plain and bool(self.joint.layout.is_location[self.inner].all())
 
-    def mode(self, outer: Floats, phi: Floats, near: Mode | None) -> Mode | None:
+    def mode(self, outer: Floats, phi: Floats, near: Mode | None, is_rough: bool = False) -> Mode | None:
         factors, x = self.effects.factors(phi), np.zeros(self.effects.size)
         if near is not None:
             x = self.effects.rescaled(near.x, near.factors, factors)
@@ -142,9 +143,10 @@ class Laplace:
                 return None
             factorisation = point.factor(self.inner & self.joint.free)
             x = x - factorisation.solve(point.gradient)
-            point = search.at(x, True)
+            at_mode = search.at(x, False)  # The Hessian among the effects is the same everywhere.
+            point = at_mode._replace(hessian=point.hessian, state=at_mode.state._replace(hessian=point.state.hessian))
         else:
-            tolerance = Tolerance(self.joint.tolerance.negligible / 100, _AT_MODE)
+            tolerance = Tolerance(self.joint.tolerance.negligible / 100, _AT_MODE) if not is_rough else _NEAR_MODE
             result = minimize(search, x, tolerance, most_steps=50)
             if result.outcome == "failed":
                 return None if near is None else self.mode(outer, phi, None)
@@ -162,13 +164,16 @@ class Laplace:
             location, root = self.location_given_effects(information, factorisation.inverse)
             inverses.append(Inverse(root))
             log_determinants.append(location.log_determinant)
-        slopes = self._determinant_slopes(mode, inverses)
+        level_sums = [self._level_sums(inverse, with_prior=not number) for number, inverse in enumerate(inverses)]
+        if self._has_one_sigma:
+            slopes = self._sigma_slopes(level_sums, inverses)
+        else:
+            slopes = self._determinant_slopes(mode, inverses)
 
-        own_terms = self._level_sums(inverses[0], True)
-        gradient = self._gradient(mode, mode.sums.gradient, slopes[0], own_terms)
+        gradient = self._gradient(mode, mode.sums.gradient, slopes[0], level_sums[0])
         marginal, adjustment = Part(mode.value + log_determinants[0] / 2, gradient), None
         if with_adjustment:
-            gradient = self._gradient(mode, 0 * mode.sums.gradient, slopes[1], self._level_sums(inverses[1], False))
+            gradient = self._gradient(mode, 0 * mode.sums.gradient, slopes[1], level_sums[1])
             adjustment = Part(log_determinants[1] / 2, gradient)
         return Integrated(mode, marginal, information, inverses[0], adjustment)
 
@@ -237,6 +242,20 @@ class Laplace:
             return np.array([layout.transposed_times(block.matrices, each) for each in lines])
 
         return list(self.rows.blocks.total(in_block)) if steps.any() else [0 * natural for _ in inverses]
+
+    @cached_property
+    def _has_one_sigma(self) -> bool:
+        if not (self.is_quadratic and (self.inner == self.effects.is_effect).all()):
+            return False
+        is_constant = self.rows.glimpse.matrices[-1].width == 1
+        return is_constant and not self.rows.blocks.total(lambda b: (b.matrices[-1].times(np.ones(1)) != 1).sum())
+
+    def _sigma_slopes(self, level_sums: list[list[Floats]], inverses: list[Inverse]) -> list[Floats]:
+        """W is 1 / sigma² in every row, so a determinant's slope in log sigma is minus its degrees of freedom."""
+        edfs = [sum(map(np.trace, sums)) for sums in level_sums]
+        for number, inverse in enumerate(inverses[1:], 1):
+            edfs[number] += (1 - self.precision * inverse.diagonal)[self.locations].sum()
+        return [-edf * ~self.joint.layout.is_location for edf in edfs]
 
     def _level_sums(self, inverse: Inverse, with_prior: bool) -> list[Floats]:
         """Σ (I - V) for each term, or what a further part of V takes from it."""

@@ -65,19 +65,23 @@ class Marginal:
         return sums._replace(hessian=sums.hessian and sums.hessian.plus(_LEAST_CURVATURE * self.is_phi))
 
     def integrate(self, x: Floats, carried: Carried | None) -> Integrated | None:
-        mode = self.laplace.mode(x[~self.is_phi], x[self.is_phi], carried and carried.integrated.mode)
+        mode = self.laplace.mode(x[~self.is_phi], x[self.is_phi], carried and carried.integrated.mode, self.is_rough)
         return mode and self.laplace.integrate(mode, self.is_restricted)
 
     def location_information(self, integrated: Integrated) -> Floats:
         return self.laplace.responses(integrated.information, integrated.inverse, self.laplace.locations)[1]
 
+    def group_modes(self, x: Floats, carried: Carried) -> Floats:
+        """Rough ones, (groups, effects), for a single grouping."""
+        if carried.group_modes is not None:
+            return carried.group_modes
+        mode, effects = carried.integrated.mode, self.laplace.effects
+        moved = effects.rescaled(mode.x, mode.factors, effects.factors(x[self.is_phi]))
+        return np.hstack([moved[term.places] for term in effects.terms])
+
     def _by_quadrature(self, x: Floats, with_hessian: bool, carried: Carried | None) -> Sums:
         assert self.quadrature and carried
-        modes, mode, effects = carried.group_modes, carried.integrated.mode, self.laplace.effects
-        if modes is None:
-            moved = effects.rescaled(mode.x, mode.factors, effects.factors(x[self.is_phi]))
-            modes = np.hstack([moved[term.places] for term in effects.terms])
-        sums = self.quadrature.sums(x, self.easing, with_hessian, modes)
+        sums = self.quadrature.sums(x, self.easing, with_hessian, self.group_modes(x, carried))
         return sums._replace(carried=Carried(carried.integrated, sums.carried) if np.isfinite(sums.nll) else carried)
 
     def _gradient_only(self, x: Floats, carried: Carried | None) -> Sums:

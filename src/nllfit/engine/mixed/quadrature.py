@@ -7,7 +7,7 @@ mean Hessian less the score's variance (Louis, JRSS B 1982).
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +24,15 @@ from nllfit.optimize.hessian import Hessian, invert_blocks
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.plumbing.parallel import map_threads
 
-NODE_COUNTS = (3, 5, 7, 11, 17, 25, 41, 65, 101)
+NODE_COUNTS = (3, 5, 7, 9, 13, 17, 25, 41, 65, 101)
 """Along each effect, from which the fewest that are enough is chosen."""
 MOST_NODES = 400
 MOST_EFFECTS = 3
 """With more, even a coarse grid has too many nodes."""
+_ERROR, _ERROR_GROWTH, _ERROR_PER_GROUP = 1e-3, 1e-8, 1e-4
+"""What the log-likelihood may be out by: the first on few groups, growing with their square up to the last for each."""
+_MOST_NOISE = 0.1
+_JUDGED_SHARDS = 3
 _NEAR_MODE = 1e-6
 """A group's decrement. The integral hardly depends on where its nodes are centred."""
 _LONGEST_STEP = 3.0
@@ -51,11 +55,20 @@ class Quadrature:
     units: Floats
     nodes: int = NODE_COUNTS[0]
 
-    @property
-    def finer(self) -> "Quadrature | None":
-        width = sum(term.width for term in self.effects.terms)
-        counts = [count for count in NODE_COUNTS if count > self.nodes and count**width <= MOST_NODES]
-        return replace(self, nodes=counts[0]) if counts else None
+    def refined(self, x: Floats, easing: Easing, modes: Floats) -> tuple["Quadrature", float]:
+        """The coarsest rule, from this one on, that the next one confirms, and about how large its error is."""
+        count, width = modes.shape
+        allowed = min(_ERROR + _ERROR_GROWTH * count**2, max(_ERROR, _ERROR_PER_GROUP * count))
+        some = self.shards[:: -(-len(self.shards) // _JUDGED_SHARDS)]
+        share = sum(shard.groups.stop - shard.groups.start for shard in some) / count
+        # A single effect starts on the second rule, since two coarse ones can agree by chance.
+        counts = [n for n in NODE_COUNTS[width == 1 :] if n >= self.nodes and n**width <= MOST_NODES]
+        values = (replace(self, shards=some, nodes=n).sums(x, easing, False, modes).nll / share for n in counts)
+        error = allowed
+        for nodes, (value, finer_value) in zip(counts, pairwise(values), strict=False):
+            if (error := abs(finer_value - value)) < allowed:
+                return replace(self, nodes=nodes), allowed
+        return replace(self, nodes=counts[-1]), float(np.fmin(error, _MOST_NOISE))
 
     def sums(self, x: Floats, easing: Easing, with_hessian: bool, modes: Floats) -> Sums:
         """At the outer coefficients followed by φ. `modes` are rough ones, (groups, effects)."""

@@ -42,8 +42,6 @@ _ROUNDING = 0.1
 """Of a density's kink, in units of its scale. The integrals need a curvature."""
 _ROUGH = Tolerance(0.1, step_norm=0.05, gain_error=np.inf)
 _CLOSE = Tolerance(1e-7, step_norm=3e-3)
-_QUADRATURE_ERROR, _ERROR_PER_GROUP = 1e-3, 1e-5
-"""In the log-likelihood, whichever is larger: the change between two rules that shows the first to be enough."""
 _GROUPS_FOR_EACH_COEFFICIENT = 100
 """With so many, REML would change no variance by more than 1%."""
 
@@ -284,26 +282,16 @@ def _separates(laplace: Laplace) -> bool:
 
 def _by_quadrature(objective: Objective, near: Result) -> tuple[Objective, Result]:
     """With the fewest nodes that are enough, both at the start and at the optimum."""
-    marginal, point = marginal_of(objective), near.point
+    marginal, point, result = marginal_of(objective), near.point, None
     effects = marginal.laplace.effects
     quadrature = Quadrature(make_shards(marginal.laplace.rows, effects), marginal.layout, effects, objective.units)
-    if sum(term.width for term in effects.terms) == 1:  # Then a finer rule costs next to nothing.
-        quadrature = quadrature.finer or quadrature
-    allowed = max(_QUADRATURE_ERROR, _ERROR_PER_GROUP * len(effects.terms[0].places))
-    objective, result = _with(objective, quadrature=quadrature, start=point.state.sums.carried), None
-    point = objective.at(point.x, False)
     while True:
-        chosen, error = quadrature, allowed
-        while finer := quadrature.finer:
-            trial = _with(objective, quadrature=finer).at(point.x, False, point)
-            if (error := abs(trial.value - point.value)) < allowed:
-                break
-            quadrature, point = finer, trial
-        if result is not None and quadrature is chosen:
+        carried, last_nodes = point.state.sums.carried, quadrature.nodes
+        quadrature, error = quadrature.refined(point.x, marginal.easing, marginal.group_modes(point.x, carried))
+        if result is not None and quadrature.nodes == last_nodes:
             return objective, result
-        objective = _with(objective, quadrature=quadrature)
-        tolerance = objective.tolerance._replace(noise=min(max(error, allowed), 0.1))
-        result = minimize(objective, point.x, tolerance, near=point, most_steps=40)
+        objective = _with(objective, quadrature=quadrature, start=carried)
+        result = minimize(objective, point.x, objective.tolerance._replace(noise=error), near=point, most_steps=40)
         if result.outcome == "failed":
             return objective, result
         point = result.point

@@ -119,7 +119,7 @@ def _fit(problem: Problem, prepared: _Prepared) -> Fit:
     predictor = _predictor(prepared, found, written)
     tables = Tables(family, predictor, inference, data.aliased)
     if aliased := [name for names in tables.names(data.aliased).values() for name in names]:
-        predictor = replace(predictor, null_moves=find_null_moves(data, priors.unpenalised, aliased))
+        predictor = replace(predictor, null_moves=find_null_moves(data, priors, aliased))
     problem.warnings += diagnose(tables, solution, problem.total_weight, prepared.judged)
     coefficients, degrees = tables.coefficients()
     estimates = {"coefficients": coefficients}
