@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from nllfit import storage
-from nllfit.errors import FitWarning
+from nllfit.errors import FitWarning, InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
@@ -29,6 +29,12 @@ def _warn(*sentences: str | None) -> None:
     """One warning, at the line that called the model, if there is anything to say."""
     if message := " ".join(filter(None, sentences)):
         warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def _record_of(severity: Model) -> Record:
+    if not isinstance(severity, Model):
+        raise InputError(f"The severity is a fitted model of the size of a claim, not a {type(severity).__name__}.")
+    return severity.record
 
 
 class Model:
@@ -225,6 +231,101 @@ class Model:
         from nllfit.inspection.importance import permutation_importance
 
         return permutation_importance(self.record, data, repeats=repeats, seed=seed)
+
+    @property
+    def term_tests(self) -> pd.DataFrame:
+        """Type II tests of whole terms, smooths included: `statistic`, `df`, `residual_df` and `p_value`."""
+        from nllfit.questions.term_tests import term_tests
+
+        return term_tests(self.record)
+
+    def average(
+        self,
+        data: Any,
+        of: Of = "mean",
+        at: str | Sequence[str] | Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        weights: str | ArrayLike | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The average of a quantity over the rows: its `estimate`, `std_error`, `lower` and `upper`.
+
+        `at="race"` sets that column, in every row, to each level or along a grid, and `at={"age": [30, 50]}` to the
+        values named. `by` splits the rows.
+        """
+        from nllfit.questions.averages import average
+
+        table, counts = average(self.record, data, of, at, by, weights, level)
+        _warn(unfamiliar_warning(counts))
+        return table
+
+    def contrast(
+        self,
+        data: Any,
+        column: str,
+        of: Of = "mean",
+        ratio: bool = False,
+        pairs: bool = False,
+        by: str | Sequence[str] | None = None,
+        *,
+        weights: str | ArrayLike | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Each level's average less the reference's, or over it, with a `p_value`. For a number, the average slope.
+
+        With `pairs`, every level meets every other, and p-values and intervals hold for all the pairs at once.
+        """
+        from nllfit.questions.contrasts import contrast
+
+        table, counts = contrast(self.record, data, column, of, ratio, pairs, by, weights, level)
+        _warn(unfamiliar_warning(counts))
+        return table
+
+    def relativities(
+        self, data: Any, of: str | None = None, *, weights: str | ArrayLike | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A rating table for one parameter, by default the first: the base value, then each term's levels or values.
+
+        Under a log link each `estimate` multiplies the base. Under any other, they all add up on the link's scale.
+        """
+        from nllfit.questions.relativities import relativities
+
+        return relativities(self.record, data, of, weights, level)
+
+    def explain(self, data: Any, of: str | None = None, *, background: Any = None) -> pd.DataFrame:
+        """In each row, the `baseline` and each input column's share of a parameter on its link scale.
+
+        They add up to it. The baseline is its average over the `background`, which by default is these same rows.
+        """
+        from nllfit.questions.explanations import explain
+
+        table, warning = explain(self.record, data, of, background)
+        _warn(warning)
+        return table
+
+    def total(
+        self, data: Any, weights: str | ArrayLike | None = None, *, severity: Model | None = None, seed: int = 0
+    ) -> Distribution:
+        """The distribution, in one row, of the sum of y over the rows, with the doubt that they share.
+
+        With a `severity` model, this one counts the claims, and the sum is of their costs.
+        """
+        from nllfit.questions.totals import total
+
+        distribution, counts = total(
+            self.record, None if severity is None else _record_of(severity), data, weights, seed
+        )
+        _warn(unfamiliar_warning(counts))
+        return distribution
+
+    def compound(self, data: Any, severity: Model) -> Distribution:
+        """For each row, the distribution of the cost of its claims. This model counts them, and `severity` sizes each."""
+        from nllfit.questions.compound import compound
+
+        distribution, counts = compound(self.record, _record_of(severity), data)
+        _warn(unfamiliar_warning(counts))
+        return distribution
 
     def sweep(self, data: Any, name: str | tuple[str, str], values: ArrayLike, profile: bool = False) -> pd.DataFrame:
         """The `likelihood`, `nll` and `sse` as one number varies. With `profile`, the others are refitted each time."""

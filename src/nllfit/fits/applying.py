@@ -21,6 +21,7 @@ from nllfit.fits.quantities import check_level as check_level
 from nllfit.fits.record import Record
 from nllfit.fits.sampling import JointDraws
 from nllfit.formula.frame import Frame, Variable, read_frame
+from nllfit.formula.parser import Side, parse_formula
 from nllfit.tables.source import Source, open_source
 from nllfit.tables.table import Table
 
@@ -70,7 +71,7 @@ def open_data(record: Record, data: Any, labelled: bool = False, weights: Any = 
     """
     columns, of_response = input_columns(record), record.response.columns
     named = [name for name in (weights, record.weights) if isinstance(name, str)]
-    source = open_source(data, [*columns, *of_response, *named], lambda: _known_levels(record))
+    source = open_source(data, [*columns, *of_response, *named], lambda: known_levels(record))
     if absent := _dispensable_columns(record) - set(source.names):
         columns = [name for name in columns if name not in absent]
     if not labelled:
@@ -88,20 +89,36 @@ def open_inputs(record: Record, data: Any) -> Table:
     return source.held(columns, _IN_MEMORY)
 
 
-def _known_levels(record: Record) -> dict[str, Sequence[Level]]:
-    def within(node: Any) -> Iterator[tuple[str, Sequence[Level]]]:
-        if hasattr(node, "levels") and hasattr(node, "variable"):
-            yield str(node.variable), node.levels
-        elif is_dataclass(node):
-            yield from within([getattr(node, field.name) for field in fields(node)])
-        elif isinstance(node, dict | list | tuple):
-            for part in node.values() if isinstance(node, dict) else node:
-                yield from within(part)
+def _factors(node: Any) -> Iterator[Any]:
+    """Whatever has a `variable` and its `levels`, anywhere within a predictor."""
+    if hasattr(node, "levels") and hasattr(node, "variable"):
+        yield node
+    elif is_dataclass(node):
+        yield from _factors([getattr(node, field.name) for field in fields(node)])
+    elif isinstance(node, dict | list | tuple):
+        for part in node.values() if isinstance(node, dict) else node:
+            yield from _factors(part)
 
+
+def known_levels(record: Record) -> dict[str, Sequence[Level]]:
+    """By column or expression."""
+    levels = {str(factor.variable): factor.levels for factor in _factors(record.fit.predictor)}
     has_named_classes = record.family.has_classes and record.family.levels != (0, 1)
-    return dict(within(record.fit.predictor)) | (
-        {record.response.name: record.family.levels} if has_named_classes else {}
-    )
+    return levels | ({record.response.name: record.family.levels} if has_named_classes else {})
+
+
+def reference_levels(record: Record) -> dict[str, Level]:
+    """For each factor that has one, the level against which the others are coded. The first formula has its way."""
+    coded = [factor for factor in _factors(record.fit.predictor) if getattr(factor, "reference", None) is not None]
+    references: dict[str, Level] = {}
+    for factor in coded:
+        references.setdefault(str(factor.variable), factor.levels[factor.reference])
+    return references
+
+
+def formula_sides(record: Record) -> dict[str, Side]:
+    """The terms of each parameter that has a formula."""
+    return parse_formula(record.formula).sides([p.name for p in record.family.parameters], input_columns(record), ())
 
 
 def read_labelled(record: Record, data: Any, weights: Any = None) -> Labelled:
@@ -201,5 +218,7 @@ def _bounds(record: Record, family: Family, frame: Frame, given: Params, level: 
 def read_inputs(record: Record, table: Table) -> tuple[Family, Frame, Params]:
     outcome = Outcome.for_prediction(record.response, record.family, table)
     frame = read_frame(table, [*record.fit.predictor.variables, *outcome.roles.values()])
+    if counts := outcome.roles.get("mean_of"):  # With no observation to average, what is predicted is a single one.
+        frame.values[counts] = np.where(frame[counts] == 0, 1.0, frame[counts])
     given = {name: frame.spread_out(np.array(values)) for name, values in outcome.given(frame).items()}
     return outcome.family, frame, given

@@ -42,6 +42,10 @@ def of_distribution(of: Of, family: Family) -> Callable[[Distribution], Floats]:
     return lambda distribution: distribution.params[parameter.name][(..., column) if parameter.columns else ...]
 
 
+def is_parameter(of: Of) -> bool:
+    return isinstance(of, str) and of not in ("mean", "median")
+
+
 def of_parameters(of: Of, family: Family, given: Params) -> Quantity:
     """The same, from the family's parameters."""
     function = of_distribution(of, family)

@@ -1,0 +1,80 @@
+"""What some predictors can do beyond predicting. A predictor has an ability by having its members."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeGuard, runtime_checkable
+
+import numpy as np
+
+from nllfit.families.base import Family
+from nllfit.fits.predictor import NormalPredictor, Predictor
+from nllfit.formula.design import Design, Term
+from nllfit.formula.frame import Frame, Variable
+from nllfit.plumbing.arrays import Floats, Ints
+
+
+class Covariance(Protocol):
+    @property
+    def diagonal(self) -> Floats: ...
+
+    def among(self, chosen: Ints) -> Floats: ...
+
+
+@runtime_checkable
+class HasTerms(Protocol):
+    """Each linear predictor is a sum of terms, which are linear in their coefficients."""
+
+    designs: list[Design]
+    parameters: list[int]
+    estimates: Floats
+    centre: Floats
+    smooth_variances: list[dict[str, Floats]]
+
+    @property
+    def coefficient_covariance(self) -> Covariance: ...
+
+    def terms(self) -> Iterator[tuple[int, Term, slice]]: ...
+
+    def names(self, family: Family) -> list[tuple[str, str]]: ...
+
+
+@runtime_checkable
+class HasContributions(Protocol):
+    """It works out its own Shapley values."""
+
+    def contributions(self, frame: Frame, linear_predictor: int) -> tuple[Floats, dict[str, Floats]]:
+        """The baseline, and each input column's share, in each row."""
+
+
+def has_gradients(predictor: Predictor) -> TypeGuard[NormalPredictor]:
+    """Whether it gives the delta method for sums over rows."""
+    return getattr(type(predictor), "pull_back", NormalPredictor.pull_back) is not NormalPredictor.pull_back
+
+
+@dataclass(frozen=True, eq=False)
+class Summand:
+    """One term or offset of a linear predictor, at the estimates."""
+
+    linear_predictor: int
+    design: Design
+    coefficients: Floats
+
+    @property
+    def variables(self) -> list[Variable]:
+        return self.design.variables
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for variable in self.variables for name in variable.columns))
+
+    def __call__(self, frame: Frame) -> Floats:
+        matrix = self.design.build(frame)
+        return matrix.times(self.coefficients) if matrix.offset is None else matrix.offset
+
+
+def summands(predictor: HasTerms) -> Iterator[Summand]:
+    for linear_predictor, term, at in predictor.terms():
+        yield Summand(linear_predictor, Design((term,)), predictor.estimates[at])
+    for linear_predictor, index in enumerate(predictor.parameters):
+        for offset in predictor.designs[index].offsets:
+            yield Summand(linear_predictor, Design((), (offset,)), np.zeros(0))
