@@ -320,7 +320,7 @@ class Model:
         return distribution
 
     def compound(self, data: Any, severity: Model) -> Distribution:
-        """For each row, the distribution of the cost of its claims. This model counts them, and `severity` sizes each."""
+        """The distribution of the cost of each row's claims. This model counts them, and `severity` sizes each."""
         from nllfit.questions.compound import compound
 
         distribution, counts = compound(self.record, _record_of(severity), data)

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from nllfit.cli import forecasting, judging, modelling
+from nllfit.cli import forecasting, judging, modelling, questions
 from nllfit.cli.arguments import with_encoding
 from nllfit.errors import ConvergenceError, FitWarning, InputError
 
@@ -31,6 +31,10 @@ for command in (
     modelling.predict,
     judging.score,
     judging.compare,
+    questions.terms,
+    questions.average,
+    questions.contrast,
+    questions.relativities,
     forecasting.forecast,
     modelling.families,
 ):

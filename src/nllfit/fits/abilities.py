@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol, TypeGuard, runtime_checkable
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
 from nllfit.families.base import Family
-from nllfit.fits.predictor import NormalPredictor, Predictor
+from nllfit.fits.predictor import Doubt, Draws, NormalPredictor, Predictor
 from nllfit.formula.design import Design, Term
 from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.matrix import Matrix
 from nllfit.plumbing.arrays import Floats, Ints
 
 
@@ -18,6 +19,8 @@ class Covariance(Protocol):
     def diagonal(self) -> Floats: ...
 
     def among(self, chosen: Ints) -> Floats: ...
+
+    def times(self, vectors: Floats) -> Floats: ...
 
 
 @runtime_checkable
@@ -33,9 +36,25 @@ class HasTerms(Protocol):
     @property
     def coefficient_covariance(self) -> Covariance: ...
 
+    @property
+    def layout(self) -> Any: ...
+
+    def matrices(self, frame: Frame) -> list[Matrix]: ...
+
     def terms(self) -> Iterator[tuple[int, Term, slice]]: ...
 
     def names(self, family: Family) -> list[tuple[str, str]]: ...
+
+
+@runtime_checkable
+class HasProcesses(Protocol):
+    """Each parameter follows a random function, which can be drawn."""
+
+    processes: list[Any]
+
+    def doubt(self, frame: Frame) -> Doubt: ...
+
+    def estimation_errors(self, frame: Frame, draws: Draws) -> Floats: ...
 
 
 @runtime_checkable

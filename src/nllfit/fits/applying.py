@@ -134,6 +134,17 @@ def predict(record: Record, data: Any, uncertainty: bool = False) -> Distributio
 
 
 def predict_and_count(record: Record, data: Any, uncertainty: bool = False) -> tuple[Distribution, Counts]:
+    distribution, counts, _ = _predict(record, data, uncertainty)
+    return distribution, counts
+
+
+def predict_both(record: Record, data: Any) -> tuple[Distribution, Distribution, Counts]:
+    """At the estimates, and with the doubt about them. An ensemble or a Gaussian process has only the one."""
+    plain, counts, has_all_doubt = _predict(record, data, False)
+    return plain, plain if has_all_doubt else predict(record, data, True), counts
+
+
+def _predict(record: Record, data: Any, uncertainty: bool) -> tuple[Distribution, Counts, bool]:
     parts = open_data(record, data).tables().each(partial(_locate, record, uncertainty))
     families, doubts, givens, counts, frames = zip(*parts, strict=True)
     located, given = doubts[0], givens[0]
@@ -146,7 +157,7 @@ def predict_and_count(record: Record, data: Any, uncertainty: bool = False) -> t
         distribution.joint = JointDraws(
             predictor, families[0], list(zip(frames, doubts, strict=True)), given, uncertainty
         )
-    return distribution, _total(counts)
+    return distribution, _total(counts), located.centre.ndim == 3 or getattr(predictor, "always_averages", False)
 
 
 def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params, Counts, Frame | None]:

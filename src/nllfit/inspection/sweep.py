@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -14,21 +14,30 @@ from nllfit.errors import ConvergenceError, InputError, unknown
 from nllfit.families.distribution import Distribution
 from nllfit.families.likelihood import BLOCK_ROWS
 from nllfit.families.maths import Array
-from nllfit.families.support import BINARY, REAL, Support
+from nllfit.families.support import REAL, Support
+from nllfit.fits.abilities import HasTerms
 from nllfit.fits.applying import check_level, read_labelled
 from nllfit.fits.record import Record
-from nllfit.methods.additive.predictor import AdditivePredictor
 from nllfit.methods.function.blocks import CurveBlock
 from nllfit.methods.function.curve import Curve, Jacobian
-from nllfit.methods.function.inputs import Inputs, read_inputs
+from nllfit.methods.function.inputs import Inputs, Source, read_inputs
 from nllfit.methods.function.objective import CurveObjective
-from nllfit.methods.function.predictor import FunctionPredictor
 from nllfit.methods.function.solver import newton
 from nllfit.methods.function.unknowns import Unknowns
 from nllfit.scores import likelihood as scores
 
 _MOST_AT_ONCE = 500_000
 """Rows times values."""
+
+
+@runtime_checkable
+class _HasValues(Protocol):
+    """A predictor that is a curve in some named values."""
+
+    curve: Curve
+    unknowns: Unknowns
+    sources: list[Source]
+    estimates: Array
 
 
 def sweep(record: Record, data: Any, name: Any, values: Any, profile: bool) -> pd.DataFrame:
@@ -98,12 +107,12 @@ class _Swept:
     @staticmethod
     def of(record: Record, data: Any, name: Any, profile: bool) -> "_Swept":
         predictor = record.fit.predictor
-        if not isinstance(predictor, FunctionPredictor | AdditivePredictor):
+        if not isinstance(predictor, _HasValues | HasTerms):
             raise InputError(f"Only a Function or an additive model has numbers to sweep, and this is {record.method}.")
         family, frame, observed = read_labelled(record, data)
         if not frame.n_rows:
             raise InputError("There are no complete rows to compute a likelihood from.")
-        if isinstance(predictor, AdditivePredictor):
+        if isinstance(predictor, HasTerms):
             matrices = {str(index): matrix for index, matrix in enumerate(predictor.matrices(frame))}
             return _coefficient(
                 record, predictor, Block(family, [], observed), Inputs(frame.n_rows, matrices), name, profile
@@ -151,7 +160,7 @@ def _row_losses(block: Block, raw: Array) -> Array:
         if not parameter.domain.covers(parameter.link.range):
             losses[~parameter.domain.contains(parameter.link.inverse(raw[:, at])).all(axis=1)] = np.inf
     errors = np.full(len(raw), np.nan)
-    if not observed.censored and (family.support is BINARY or not family.has_classes):
+    if not observed.censored and (family.is_binary or not family.has_classes):
         errors = observed.y / observed.given.get("count", 1) - distribution.mean()
     return observed.weights * np.array([np.where(np.isnan(losses), np.inf, losses), errors**2])
 
@@ -219,9 +228,7 @@ class _LinearCurve:
         return self.raw(values * (1 - unit), inputs) + np.where(column == 0, 0, grid[:, None, None] * column)
 
 
-def _coefficient(
-    record: Record, predictor: AdditivePredictor, rows: Block, inputs: Inputs, name: Any, profile: bool
-) -> _Swept:
+def _coefficient(record: Record, predictor: HasTerms, rows: Block, inputs: Inputs, name: Any, profile: bool) -> _Swept:
     """A (parameter, term) varies on the link scale. A constant parameter, named alone, varies in its own units."""
     if profile and record.fit.log_evidence is not None:
         raise InputError("A profile cannot refit smooths, random intercepts or priors. Use profile=False.")

@@ -44,10 +44,9 @@ class Glimpse(NamedTuple):
         with np.errstate(all="ignore"):
             low, high = (quantity_at(record, family, given, of, located, eta + side * move) for side in (-1, 1))
         reached = np.r_[low, high]
-        if not (reached >= 0).all():
+        if not (reached >= 0).all() or np.allclose(low, high, rtol=1e-6, atol=0):  # If it is unmoved, nothing is shown.
             return Glimpse(IDENTITY, degrees)
-        is_chance = (reached <= 1).all() and not np.allclose(low, high, rtol=1e-6, atol=0)
-        return Glimpse(LOGIT if is_chance else LOG, degrees)
+        return Glimpse(LOGIT if (reached <= 1).all() else LOG, degrees)
 
 
 def _scale_within(lower: float, upper: float) -> Link:

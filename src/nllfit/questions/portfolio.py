@@ -125,7 +125,7 @@ class Portfolio(NamedTuple):
 
     def draw(self, record: Record, severity: Record | None, rng: np.random.Generator) -> tuple[Floats, float]:
         """Draws of the total, and its mean."""
-        mean, (rates, deviations, values) = self.sums[0].values.item(), self.jumps
+        mean, (rates, _, values) = self.sums[0].values.item(), self.jumps
         std_errors, errors = [], []
         for each, sums in zip(filter(None, (record, severity)), self.sums, strict=True):
             degrees = degrees_of(each, sums.moves, self.degrees).clip(_FEWEST_DEGREES, 1e9).item()
@@ -197,7 +197,11 @@ def _of_new_groups(record: Record, table: Table, shares: Floats, weights: Floats
     family, frame, given = applying.read_inputs(record, table)
     located = predictor.locate(family, frame, uncertainty=False)
     # Without a column that names them, each row is a group of its own.
-    if located.between is None or not any(variable.dispensable for variable in frame.values):
+    if (
+        located.covariance is None
+        or located.between is None
+        or not any(variable.dispensable for variable in frame.values)
+    ):
         return np.zeros(1), 0.0
     sums, moments = [], np.zeros((2, frame.n_rows))
     given = {name: np.tile(values, _GROUP_DRAWS_AT_ONCE) for name, values in given.items()}

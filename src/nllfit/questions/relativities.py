@@ -21,6 +21,7 @@ from nllfit.formula.terms import Factor, Product
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.questions.averages import index_of
 from nllfit.questions.columns import GRID_POINTS, Rows, kept_rows, needed_variables
+from nllfit.questions.groups import group_effects
 from nllfit.questions.intervals import coefficient_places, multiple
 from nllfit.questions.term_tests import whole_terms
 from nllfit.tables.columns import Labels, as_level
@@ -75,8 +76,9 @@ def relativities(record: Record, data: Any, of: str | None, weights: Any, level:
     effects, errors, shares = (np.concatenate([part[j] for part in lines]) for j in (1, 2, 3))
 
     margins = multiple(level, _degrees(record, predictor, of)) * errors
-    link, is_factor = parameter.link if not parameter.columns else IDENTITY, parameter.link.name == LOG.name
-    scale = link if is_factor else IDENTITY  # Off the log link, all the lines add up on the link's scale.
+    scale = (
+        LOG if parameter.link.name == LOG.name else IDENTITY
+    )  # Off the log link, all the lines add up on the link's scale.
     estimates, lower, upper = (scale.inverse(effects + side * margins) for side in (0, -1, 1))
     columns = {"estimate": estimates, "std_error": errors * scale.slope(effects), "lower": lower, "upper": upper}
     return pd.DataFrame(columns | {"exposure": shares}, index_of(keys, ["term", "level"]))
@@ -141,16 +143,11 @@ class _Tariff:
 
     def of_groups(self, label: str, term: RandomEffects) -> _Lines:
         """Against the average group, which the base stands for."""
-        table, start = self.record.fit.tables["group_effects"], f"{term.name}["
-        own = [
-            row
-            for row, (parameter, name) in enumerate(zip(table.parameters, table.terms, strict=True))
-            if parameter == label and name.startswith(start)
-        ]
+        own = [each for each in group_effects(self.record) if each.parameter == label and each.term is term]
         levels, count = term.grouping.level_names, len(term.grouping)
         names = [name + f", {effect}" * (effect != "Intercept") for effect in term.effect_names for name in levels]
         shares = np.bincount(term.grouping.codes(self.frame), self.exposures, count + 1)[:count]
-        estimates, errors = table.columns["estimate"][own], table.columns["std_error"][own]
+        estimates, errors = np.hstack([(each.estimates, each.errors) for each in own])
         return _Lines(names, estimates, errors, np.tile(shares, len(term.effect_names)))
 
     def base(self, linear_predictor: int) -> _Lines:

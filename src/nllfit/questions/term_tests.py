@@ -39,7 +39,7 @@ class WholeTerm:
         return np.concatenate([np.arange(at.start, at.stop) for _, _, at in self.pieces])
 
 
-def term_tests(record: Record) -> pd.DataFrame:
+def term_tests(record: Record, smooths_only: bool = False) -> pd.DataFrame:
     predictor = record.fit.predictor
     if not isinstance(predictor, HasTerms):
         raise AttributeError("Only an additive model has terms to test. For any other, see importance and contrast.")
@@ -47,7 +47,7 @@ def term_tests(record: Record) -> pd.DataFrame:
     for owner, parameter in enumerate(record.family.parameters):
         terms = whole_terms(record, predictor, owner)
         for name, term in terms.items():
-            if isinstance(term.pieces[0][1], RandomEffects):
+            if isinstance(term.pieces[0][1], RandomEffects) or (smooths_only and term.atoms):
                 continue
             if term.atoms:
                 relatives = [other.places for other in terms.values() if other.atoms > term.atoms]

@@ -8,6 +8,10 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 import pandas as pd
+import pyarrow as pa
+
+from nllfit.tables.columns import as_level
+from nllfit.tables.header import distinct_names
 
 Block: TypeAlias = str | pd.DataFrame
 
@@ -32,6 +36,43 @@ def as_object(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
     }
 
 
+def _keys(table: pd.DataFrame) -> list[tuple[str, list[Any]]]:
+    """Each named level of the index, with its values."""
+    named = [(place, name) for place, name in enumerate(table.index.names) if name is not None]
+    return [(str(name), list(map(as_level, table.index.get_level_values(place)))) for place, name in named]
+
+
+def _flat(table: pd.DataFrame, keys: list[tuple[str, list[Any]]]) -> dict[str, list[Any]]:
+    """The results keep their names, even where a user's column has one of them."""
+    names = distinct_names([*table.columns, *(name for name, _ in keys)])[len(table.columns) :]
+    return {name: values for name, (_, values) in zip(names, keys, strict=True)} | table.to_dict("list")
+
+
+def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """For JSON: each row, with its index."""
+    columns = _flat(table, _keys(table))
+    return [
+        {name: finite(value) if isinstance(value, float) else value for name, value in zip(columns, row, strict=True)}
+        for row in zip(*columns.values(), strict=True)
+    ]
+
+
+def as_arrow(table: pd.DataFrame) -> pa.Table:
+    """For a file. An index may mix words and numbers, so it becomes text."""
+    columns = _flat(table, [(name, list(map(str, values))) for name, values in _keys(table)])
+    return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
+
+
+def indexed_cells(table: pd.DataFrame) -> tuple[list[list[str]], int]:
+    """A heading and a line for each row, and how many of their cells are its index."""
+    keys = _keys(table)
+    columns = [[name, *(number(v) if isinstance(v, float) else str(v) for v in values)] for name, values in keys]
+    for column in columns[:-1]:  # An outer key is written once for its run.
+        column[1:] = [cell if row == 0 or cell != column[row] else "" for row, cell in enumerate(column[1:])]
+    columns += [[str(name), *(number(value, str(name)) for value in values)] for name, values in table.items()]
+    return [list(map(printable, line)) for line in zip(*columns, strict=True)], len(keys)
+
+
 def finite(value: float | None) -> float | None:
     """A number that JSON can hold."""
     return value if value is not None and math.isfinite(value) else None
@@ -51,6 +92,8 @@ def number(value: float, column: str = "") -> str:
         return "NaN" if column == "estimate" else ""
     if column == "p_value":
         return "<1e-16" if value < 1e-16 else f"{value:.2g}"
+    if column in ("df", "residual_df"):
+        return "" if value > 1e8 else f"{value:.0f}" if value >= 1000 else f"{value:.4g}"
     if column == "edf":
         return f"{value:.2f}"
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"

@@ -14,7 +14,6 @@ import pyarrow as pa
 from nllfit.blocks import Blocks, Other
 from nllfit.errors import InputError
 from nllfit.families.distribution import Distribution, Floats
-from nllfit.families.support import BINARY
 from nllfit.fits import applying
 from nllfit.fits.applying import Counts
 from nllfit.fits.record import Record
@@ -86,8 +85,7 @@ class Predictions:
         return self._frame(from_pandas(frame, partition_info and Origin(f"partition {partition_info['number']}")))[0]
 
     def _columns(self, table: Table) -> tuple[dict[str, Floats], Counts]:
-        plain, counts = applying.predict_and_count(self.record, table)
-        averaged = applying.predict(self.record, table, uncertainty=True)
+        plain, averaged, counts = applying.predict_both(self.record, table)
         columns = _describe(plain, averaged, self.level, self.quantiles)
         if self.zscores:
             frame = read_frame(table, [variable := Variable(self.record.response.parts["y"])])
@@ -112,7 +110,7 @@ class _Counted(Blocks[pa.Table]):
 def _describe(plain: Distribution, averaged: Distribution, level: float, levels: Sequence[float]) -> dict[str, Floats]:
     """The mean and parameters are at the estimates. Bounds and quantiles include doubt about those."""
     family, columns = plain.family, {}
-    if family.has_classes and family.support is not BINARY:
+    if family.has_classes and not family.is_binary:
         columns["class"] = plain.mode()
     else:
         columns["mean"] = plain.mean()

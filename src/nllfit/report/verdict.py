@@ -65,6 +65,8 @@ class Verdict:
             yield "With censored or truncated rows, only the NLL is a fair score."
         elif "coverage" in self.scores.index and record.family.support.closed:
             yield "An interval takes in the whole of a point mass at each end, so its coverage should exceed its level."
+        if self.is_plain and "crps" in self.scores.index and "rmse" not in self.scores.index:
+            yield "There is no rmse, since the model gives some rows no finite mean."
         if sentence := left_out(self.tally):
             yield sentence
         if sentence := unfamiliar_warning(self.unfamiliar):

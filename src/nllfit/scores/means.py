@@ -66,6 +66,8 @@ def tabulate(scores: dict[str, Array], weights: Array, groups: Array | None = No
 
 def as_table(means: dict[str, Mean]) -> pd.DataFrame:
     """A row for each score: its `mean`, the `std_error` of that mean, and the number of `rows` behind it."""
+    if "rmse" in means and not np.isfinite(means["rmse"].mean):  # Tails too heavy for a mean leave it nothing to judge.
+        del means["rmse"]
     if squared := means.get("rmse"):
         root = squared.mean**0.5
         means["rmse"] = Mean(root, squared.std_error / (2 * root) if root else 0.0, squared.rows)
