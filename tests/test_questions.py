@@ -90,6 +90,15 @@ def test_a_contrast_between_groups_has_their_degrees_of_freedom():
     assert model.term_tests["p_value"].item() == pytest.approx(expected, rel=0.01)
 
 
+def test_an_average_slope_allows_for_slopes_that_differ_by_group():
+    rng, group, x = np.random.default_rng(0), np.arange(100) // 10, np.arange(100.0) % 10
+    data = {"group": group, "x": x, "y": rng.normal(rng.normal(size=10)[group] * (x - 3) + rng.normal(size=10)[group])}
+    model = nf.fit("y ~ x + (1 + x | group)", data)
+    expected = model.coefficients.loc[("mu", "x"), ["estimate", "std_error", "p_value"]]
+    assert_allclose(model.contrast(data, "x").loc["x", expected.index], expected, rtol=1e-3)
+    assert (model.contrast(data, "x", by="group")["std_error"] < expected["std_error"] / 2).all()
+
+
 def test_a_step_is_not_taken_for_a_steep_slope(table):
     data = table.assign(y=table.y + table.k)
     slope = nf.fit("y ~ I(k >= 3)", data).contrast(data, "k")["estimate"].item()

@@ -66,12 +66,13 @@ def test_the_bands_are_the_models_intervals(table, axes):
     assert_allclose(axes.collections[1].get_offsets(), table[["x", "y"]])
 
 
-def test_curves_hold_the_other_inputs_at_typical_values(table, model):
-    effect = model.plot.effect(table.drop(columns="y"), NAME, "sigma", axes=Figure().add_subplot())
+def test_effects_average_over_the_rows_and_centiles_hold_them_typical(table, model):
+    effect = model.plot.effect(table.drop(columns="y"), NAME, "mu", axes=Figure().add_subplot())
+    z, curve = effect.lines[0].get_data()
+    assert_allclose(curve, [model.predict(table.assign(**{NAME: value})).mean().mean() for value in z])
+    assert_allclose(band_of(effect.collections[0], z), model.average(table, at={NAME: z})[["lower", "upper"]])
     centiles = model.plot.centiles(table, NAME, levels=[0.1, 0.9], axes=Figure().add_subplot())
-    z = effect.lines[0].get_xdata()
-    rows = {NAME: z, "x": table.x.quantile(0.5, interpolation="lower"), "group": "a"}
-    assert_allclose(band_of(effect.collections[0], z), model.interval(rows, 0.95, "sigma"))
+    rows = {NAME: centiles.lines[0].get_xdata(), "x": table.x.quantile(0.5, interpolation="lower"), "group": "a"}
     assert_allclose([line.get_ydata() for line in centiles.lines], model.predict(rows).quantiles([0.1, 0.9]).T)
 
 
@@ -198,8 +199,8 @@ def test_the_fitted_rows_are_recognised(table, model):
     [
         ("y ~ 1", "normal", {"Fit", "QQ plot"}),
         ("y ~ X + S", "normal", {"Fit", "Worm plot"}),
-        ("y | censored(upper=5) ~ day + X + S", "normal", {"Residuals", "PIT", "mu along day"}),
-        ("w | trials(n) ~ C(floor(x))", "binomial", {"Fit", "p along x"}),
+        ("y | censored(upper=5) ~ day + X + S", "normal", {"Residuals", "Survival", "mu along day"}),
+        ("w | trials(n) ~ C(floor(x))", "binomial", {"Fit", "p along x", "Lift", "Rootogram"}),
         ("C ~ x", "categorical", {"Fit", "Calibration", "p[1] along x"}),
     ],
 )
@@ -209,11 +210,35 @@ def test_every_kind_of_model_has_a_page(table, tmp_path, monkeypatch, formula, f
     rng = np.random.default_rng(0)
     data = dict(table) | {"X": rng.normal(size=(400, 2)), "S": sparse.csr_array(rng.poisson(0.2, (400, 2)))}
     data |= {"n": table.w + 2, "C": table.w, "day": pd.date_range("2024", periods=400)}
-    nf.fit(formula, data, family).report(data, tmp_path / "page.html")
+    model = nf.fit(formula, data, family)
+    model.report(data, tmp_path / "page.html")
     page = Page((tmp_path / "page.html").read_text("utf-8"))
     assert figures <= {image["alt"] for image in page.images} and "could not be drawn" not in page.text
+    for values in (model.score(data)["mean"], model.coefficients["estimate"]):
+        assert all(f"{value:.5g}" in page.text for value in values)
+    assert page.text.index("Estimates") < page.text.index("Scores")
 
 
-def test_an_effect_states_where_the_offset_is_held(table):
-    axes = nf.fit("y ~ x + group + offset(log(w))", table).plot.effect(table, "x", axes=Figure().add_subplot())
-    assert axes.get_title("left") == "With w at 2, group held at a typical value"
+def test_a_rate_is_drawn_for_a_unit_of_exposure(table, axes):
+    model = nf.fit("w ~ group + offset(log(x))", table, "poisson")
+    model.plot.effect(table, "group", axes=axes)
+    totals = table.groupby("group")[["w", "x"]].sum()
+    assert_allclose([line[0, 1] for line in axes.collections[0].get_segments()], totals.w / totals.x)
+    assert axes.get_title("left") == "For x = 1"
+
+
+def test_a_sparse_tail_does_not_flatten_a_curve(axes):
+    x = np.random.default_rng(0).lognormal(0, 0.6, 300)
+    data = {"x": x, "y": np.random.default_rng(1).gamma(9, np.exp(x) / 9)}
+    nf.fit("y ~ x", data, "gamma").plot.effect(data, axes=axes)
+    assert axes.get_yscale() == "log"
+
+
+def test_a_surface_is_a_map_of_where_there_are_data(table, axes):
+    data = table.assign(z=table.x + np.random.default_rng(0).uniform(0, 0.5, 400))
+    model = nf.fit("y ~ te(x, z, k=4)", data)
+    (mesh, _) = model.plot.effects(data, axes=[axes])[0].collections
+    heights, corners = mesh.get_array(), mesh.get_coordinates()
+    x, z = ((corners[1:, 1:] + corners[:-1, :-1]) / 2)[~heights.mask].T
+    assert_allclose(heights.compressed(), model.predict({"x": x, "z": z}).mean())
+    assert 0.25 < heights.mask.mean() < 0.75 and (z - x).min() > -0.3

@@ -16,9 +16,12 @@ from nllfit.errors import FitWarning, InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
+from nllfit.fits.abilities import HasTerms
 from nllfit.fits.familiar import unfamiliar_warning
 from nllfit.fits.quantities import Of
 from nllfit.fits.record import Record, Status
+from nllfit.questions.term_tests import term_tests
+from nllfit.report import estimates
 from nllfit.report.summary import Text, criteria, marginal, summarise
 
 if TYPE_CHECKING:
@@ -110,6 +113,18 @@ class Model:
     def coefficients(self) -> pd.DataFrame:
         """`estimate` and `std_error`, then `p_value` and the 95% `lower` and `upper`, corrected for small samples."""
         return self._estimates("coefficients")
+
+    @property
+    def ratios(self) -> pd.DataFrame:
+        """Rate and odds ratios: the exponentials of `coefficients` under a log or logit link, with 95% intervals."""
+        if not isinstance(self.record.fit.predictor, HasTerms):
+            raise AttributeError("Only an additive model has ratios. For any other, use contrast with ratio=True.")
+        return estimates.ratios(self.record)
+
+    @property
+    def reference_levels(self) -> dict[str, Any]:
+        """For each factor, the level that has no coefficient, and against which the others are measured."""
+        return applying.reference_levels(self.record)
 
     @property
     def covariance(self) -> pd.DataFrame:
@@ -220,6 +235,18 @@ class Model:
         _warn(left_out(verdict.tally), unfamiliar_warning(verdict.unfamiliar))
         return verdict.scores
 
+    def actual_expected(
+        self, data: Any, by: str | None = None, *, bands: int = 10, weights: str | ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """Totals of y and of its predicted mean, in each level or band of a column, or else in bands of the prediction.
+
+        The table has the `exposure`, `actual`, `expected`, their `ratio`, and the `std_error` of that by chance.
+        """
+        from nllfit.report.cases import Cases
+        from nllfit.report.experience import Experience
+
+        return Experience.of(Cases.read(self.record, data, weights)).table(by, bands)
+
     def residuals(self, data: Any, seed: int = 0) -> NDArray[np.float64]:
         """Quantile residuals, which are standard normal if the model is right. Counts and censored rows use `seed`."""
         from nllfit.report.cases import residuals
@@ -235,8 +262,6 @@ class Model:
     @property
     def term_tests(self) -> pd.DataFrame:
         """Type II tests of whole terms, smooths included: `statistic`, `df`, `residual_df` and `p_value`."""
-        from nllfit.questions.term_tests import term_tests
-
         return term_tests(self.record)
 
     def average(
@@ -369,9 +394,4 @@ class Model:
     def _estimates(self, name: str) -> pd.DataFrame:
         if name not in self.record.fit.tables:
             raise AttributeError(f"This model has no {name}.")
-        table = self.record.fit.tables[name]
-        parts = {"parameter": table.parameters, "group": table.groups, "term": table.terms}
-        index = {name: part for name, part in parts.items() if part is not None}
-        # With levels in order of appearance the index counts as sorted, so pandas looks rows up without a warning.
-        codes, levels = zip(*(pd.factorize(pd.Index(part, dtype=object)) for part in index.values()), strict=True)
-        return pd.DataFrame(table.columns, index=pd.MultiIndex(levels, codes, names=list(index)))
+        return estimates.as_frame(self.record.fit.tables[name])

@@ -46,7 +46,7 @@ def input_columns(record: Record) -> list[str]:
     return list(dict.fromkeys(name for v in (*record.fit.predictor.variables, *trials) for name in v.columns))
 
 
-def _dispensable_columns(record: Record) -> set[str]:
+def dispensable_columns(record: Record) -> set[str]:
     """Those that only name the groups of random effects."""
     variables = record.fit.predictor.variables
     names = {name for variable in variables if variable.dispensable for name in variable.columns}
@@ -72,7 +72,7 @@ def open_data(record: Record, data: Any, labelled: bool = False, weights: Any = 
     columns, of_response = input_columns(record), record.response.columns
     named = [name for name in (weights, record.weights) if isinstance(name, str)]
     source = open_source(data, [*columns, *of_response, *named], lambda: known_levels(record))
-    if absent := _dispensable_columns(record) - set(source.names):
+    if absent := dispensable_columns(record) - set(source.names):
         columns = [name for name in columns if name not in absent]
     if not labelled:
         counts = Variable(record.response.parts.get("mean_of", "1")).columns

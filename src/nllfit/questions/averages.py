@@ -26,6 +26,7 @@ from nllfit.questions.columns import (
     unfamiliar_gaps,
     values_of,
 )
+from nllfit.questions.groups import places_of_groups
 from nllfit.questions.intervals import Glimpse, degrees_of, ends, multiple
 from nllfit.questions.sums import Scenario, Sums, standard_errors, weighted_sums
 from nllfit.tables.columns import Level, merge_orders, sort_levels
@@ -51,9 +52,13 @@ class Averages:
     """(groups, scenarios, n), as in `Sums`."""
     glimpse: Glimpse
     unfamiliar: Counts
+    named: set[str]
+    """The columns that are set, or that split the rows."""
 
     @staticmethod
-    def of(record: Record, rows: Rows, of: Of, scenarios: Sequence[Scenario], by: list[str]) -> "Averages":
+    def of(
+        record: Record, rows: Rows, of: Of, scenarios: Sequence[Scenario], at: list[str], by: list[str]
+    ) -> "Averages":
         of_distribution(of, record.family)  # A wrong name is refused before the rows are read.
         found = rows.tables.total(partial(_of_block, record, rows.weights, of, scenarios, by))
         if not found.sums:
@@ -64,12 +69,22 @@ class Averages:
         groups = sorted(found.sums, key=lambda key: [place[level] for place, level in zip(places, key, strict=True)])
         sums = [found.sums[group] for group in groups]
         values, moves = np.array([s.values / s.weight for s in sums]), np.array([s.moves / s.weight for s in sums])
-        return Averages(record, groups, values, moves, found.glimpses[0], found.unfamiliar)
+        return Averages(record, groups, values, moves, found.glimpses[0], found.unfamiliar, {*at, *by})
 
     def errors(self, moves: Floats) -> tuple[Floats, Floats]:
-        """The standard errors and degrees of freedom of what has these moves, as flat vectors."""
+        """The standard errors and degrees of freedom of what has these moves, as flat vectors.
+
+        The average of the groups that were seen is known better than that of groups like them, which is what the
+        fixed effects estimate. Unless the question names the groups, its error is the larger of the two.
+        """
         lines = moves.reshape(-1, moves.shape[-1])
-        return standard_errors(self.record, lines), degrees_of(self.record, lines, self.glimpse.degrees)
+        errors = standard_errors(self.record, lines)
+        if unnamed := places_of_groups(self.record, self.named):
+            of_fixed = lines.copy()
+            for at in unnamed:
+                of_fixed[:, at] = 0
+            errors = np.maximum(errors, standard_errors(self.record, of_fixed))
+        return errors, degrees_of(self.record, lines, self.glimpse.degrees)
 
     def index(self, by: list[str], names: list[str], keys: Sequence[Key]) -> pd.Index:
         """For a table that has these keys within each group."""
@@ -98,7 +113,9 @@ def average(
     grids = [values_of(record, rows, name) if v is None else _listed(name, v) for name, v in named.items()]
     _require_few(prod(map(len, grids)))
     settings = list(product(*grids))
-    found = Averages.of(record, rows, of, [setting(dict(zip(named, key, strict=True))) for key in settings], by)
+    found = Averages.of(
+        record, rows, of, [setting(dict(zip(named, key, strict=True))) for key in settings], list(named), by
+    )
     estimates, (errors, degrees) = found.values.ravel(), found.errors(found.moves)
     lower, upper = ends(estimates, errors, multiple(level, degrees), found.glimpse.scale)
     columns = {"estimate": estimates, "std_error": errors, "lower": lower, "upper": upper}

@@ -46,11 +46,11 @@ def contrast(
         assert survey is not None
         if pairs:
             raise InputError(f"{column!r} is a number, so it has a slope, and no pairs of levels.")
-        found = Averages.of(record, rows, of, _slope_scenarios(record, column, survey.numbers, ratio), by)
+        found = Averages.of(record, rows, of, _slope_scenarios(record, column, survey.numbers, ratio), [column], by)
         differences, index = _slopes(found, ratio), found.index(by, [] if by else ["slope"], [() if by else (column,)])
     else:
         compared = _compared(record, column, levels, pairs)
-        found = Averages.of(record, rows, of, [setting({column: each}) for each in levels], by)
+        found = Averages.of(record, rows, of, [setting({column: each}) for each in levels], [column], by)
         differences = _between(found, compared, ratio)
         keys = [(levels[one], levels[other])[: 1 + pairs] for one, other in compared]
         index = found.index(by, [column, "versus"][: 1 + pairs], keys)

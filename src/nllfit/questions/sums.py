@@ -63,8 +63,8 @@ def weighted_sums(
         found = at(located.centre)
         values.append(shares @ found)
         if has_gradients(predictor):
-            steps = _steps(predictor, family, frame, located.centre) if steps is None else steps
-            slopes = _slopes(at, located.centre, found, steps)
+            steps = difference_steps(predictor, family, frame, located.centre) if steps is None else steps
+            slopes = forward_slopes(at, located.centre, found, steps)
             slopes *= shares[:, None]
             moves.append(predictor.pull_back(frame, slopes))
         elif _has_members(family, located):
@@ -111,7 +111,7 @@ def probe(frame: Frame) -> Frame:
     return frame.take(np.linspace(0, frame.n_rows - 1, min(frame.n_rows, _PROBED_ROWS)).astype(np.intp))
 
 
-def _steps(predictor: NormalPredictor, family: Family, frame: Frame, eta: Floats) -> Floats:
+def difference_steps(predictor: NormalPredictor, family: Family, frame: Frame, eta: Floats) -> Floats:
     """A linear predictor that has units takes the size of its step from its standard error."""
     is_unitless = np.array([family.parameters[owner].link.unitless for owner in family.owners])
     if is_unitless.all():
@@ -123,7 +123,7 @@ def _steps(predictor: NormalPredictor, family: Family, frame: Frame, eta: Floats
     return np.where(is_unitless, _UNITLESS_STEP, np.fmax(_STEP_IN_ERRORS * errors, least))
 
 
-def _slopes(at: Callable[[Floats], Floats], eta: Floats, found: Floats, steps: Floats) -> Floats:
+def forward_slopes(at: Callable[[Floats], Floats], eta: Floats, found: Floats, steps: Floats) -> Floats:
     slopes, moved = np.empty(eta.shape, order="F"), eta.copy(order="F")
     for j, step in enumerate(steps):
         moved[:, j] += step

@@ -21,6 +21,8 @@ BLUE, ORANGE = COLOURS[:2]
 GREY = "#555555"
 SIZE = (6.4, 4.2)
 MOST_POINTS = 5_000
+Z = 1.959963984540054
+"""Standard errors to each side of a 95% interval."""
 
 
 def matplotlib(module: str) -> Any:
@@ -52,6 +54,12 @@ def shortened(text: object, most: int = 50) -> str:
     return shown if len(shown) <= most else shown[: most - 1] + "…"
 
 
+def span(low: float, high: float, is_date: bool) -> str:
+    """The name of a band, or of a single value."""
+    ends = (str(np.datetime64(int(end), "D")) if is_date else f"{float(f'{end:.4g}'):,.10g}" for end in (low, high))
+    return " to ".join(dict.fromkeys(ends))
+
+
 def as_written(*texts: Any) -> None:
     """Stop Matplotlib from reading a name with dollar signs as mathematics."""
     for text in texts:
@@ -74,15 +82,35 @@ def name_ticks(axes: Axes, names: list[Any]) -> None:
     axes.set_xticks(range(len(shown)), shown, parse_math=False, usetex=False, **(slant if is_crowded else {}))
 
 
-def legend(axes: Axes, entries: dict[Any, Any], title: str = "") -> None:
+def legend(axes: Axes, entries: dict[Any, Any], title: str = "", most: int = 24) -> None:
     """Entries are artists by name."""
     # Matplotlib would skip a name that starts with an underscore, so the names are written in afterwards.
     box = axes.legend(list(entries.values()), ["."] * len(entries), fontsize="small", edgecolor="none", loc="best")
     box.set_title(shortened(title, 24))
     box.get_title().set_fontsize("small")
     for text, name in zip(box.get_texts(), entries, strict=True):
-        text.set_text(shortened(name, 24))
+        text.set_text(shortened(name, most))
     as_written(box.get_title(), *box.get_texts())
+
+
+def log_scale(axes: Axes, side: str) -> None:
+    axes.set(**{f"{side}scale": "log"})
+    plain_ticks(axes.xaxis if side == "x" else axes.yaxis)
+
+
+def plain_ticks(axis: Any) -> None:
+    """Numbers as people write them, on a log scale."""
+    ticker, (low, high) = matplotlib("ticker"), axis.get_view_interval()
+    marks = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(ticker.LogLocator(subs=marks, numticks=12))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.8g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def draw_amounts(axes: Axes, x: Array, amounts: Array) -> None:
+    """Low bars along the bottom, which show how much of the data lies at each level."""
+    style: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": GREY, "alpha": 0.25, "capstyle": "butt"}
+    axes.vlines(x, 0, 0.09 * amounts / amounts.max(), linewidth=min(150 / len(x), 18), **style)
 
 
 def cloud(axes: Axes, x: Array, y: Array) -> None:

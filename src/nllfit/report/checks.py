@@ -11,7 +11,7 @@ from nllfit.errors import InputError
 from nllfit.families.maths import Array
 from nllfit.fits.record import Record
 from nllfit.report import canvas
-from nllfit.report.canvas import BLUE, COLOURS, GREY, ORANGE
+from nllfit.report.canvas import BLUE, COLOURS, GREY, ORANGE, Z
 from nllfit.report.cases import Cases
 from nllfit.report.grids import Grid
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_RESIDUALS = 1_000_000
-_Z = special.ndtri(0.975)
 _EXPECTED = "95% range by chance"
 
 
@@ -29,6 +28,26 @@ def draw_qq(axes: Axes, residuals: Array) -> Axes:
 
 def draw_worm(axes: Axes, residuals: Array) -> Axes:
     return canvas.label(_draw_ordered(axes, residuals, 1), "normal quantile", "residual minus normal quantile")
+
+
+def draw_worms(axes: Axes, residuals: Array, name: str, groups: dict[str, Array]) -> Axes:
+    """A worm for each band of an input, in panels that take the place of the axes (van Buuren and Fredriks, 2001)."""
+    columns = int(np.ceil(np.sqrt(len(groups))))
+    lines, panels = -(-len(groups) // columns), list["Axes"]()
+    for place, (band, rows) in enumerate(groups.items()):
+        line, column = divmod(place, columns)
+        box = ((column + 0.03) / columns, 1 - (line + 1) / lines, 0.94 / columns, 0.86 / lines)
+        shared = {"sharex": panels[0], "sharey": panels[0]} if panels else {}
+        panels.append(panel := canvas.tidy(axes.inset_axes(box, **shared)))  # type: ignore[arg-type]
+        _draw_ordered(panel, residuals[rows], 1).get_legend().remove()  # type: ignore[union-attr]
+        panel.tick_params(labelsize="x-small", labelleft=column == 0, labelbottom=place + columns >= len(groups))
+        canvas.as_written(
+            panel.set_title(canvas.shortened(f"{name}: {band}", 70 // columns), loc="left", fontsize="small", pad=2)
+        )
+    axes.set_frame_on(False)
+    axes.set(xticks=[], yticks=[])
+    axes.xaxis.labelpad, axes.yaxis.labelpad = 18, 22
+    return canvas.label(axes, "normal quantile", "residual minus normal quantile")
 
 
 def _draw_ordered(axes: Axes, residuals: Array, slope: int) -> Axes:
@@ -70,7 +89,7 @@ def draw_pit(axes: Axes, residuals: Array) -> Axes:
     bins = int(np.clip(count // 25, 5, 20))
     heights, edges = np.histogram(special.ndtr(residuals), bins, (0, 1))
     axes.bar(edges[:-1], heights * bins / count, 1 / bins, align="edge", color="#b0b0b0", edgecolor="white")
-    reach = _Z * np.sqrt((bins - 1) / count)
+    reach = Z * np.sqrt((bins - 1) / count)
     band = axes.axhspan(max(1 - reach, 0), 1 + reach, color=BLUE, alpha=0.16, linewidth=0)
     axes.axhline(1, color=BLUE, linewidth=1)
     axes.set(xlim=(0, 1), ylim=(0, 1.2 * max(heights.max() * bins / count, 1 + reach)))
@@ -81,7 +100,7 @@ def draw_pit(axes: Axes, residuals: Array) -> Axes:
 def draw_coverage(axes: Axes, residuals: Array) -> Axes:
     levels = np.linspace(0, 1, 101)
     covered = np.searchsorted(np.sort(np.abs(residuals)), special.ndtri((1 + levels) / 2)) / len(residuals)
-    reach = _Z * np.sqrt(levels * (1 - levels) / len(residuals))
+    reach = Z * np.sqrt(levels * (1 - levels) / len(residuals))
     band = axes.fill_between(levels, levels - reach, np.minimum(levels + reach, 1), color=BLUE, alpha=0.16, linewidth=0)
     axes.plot(levels, levels, color=BLUE, linewidth=1)
     canvas.legend(axes, {"observed": axes.plot(levels, covered, color=ORANGE)[0], _EXPECTED: band})
@@ -117,8 +136,8 @@ def draw_shares(axes: Axes, x: Array, happened: Array, weights: Array, colour: s
     x, happened, weights = (values[np.isfinite(x)] for values in (x, happened, weights))
     bins = _bins(x, weights, by_level, 30)
     shares, totals = canvas.bin_means(bins, happened, weights), np.bincount(bins, weights)
-    centre = (totals * shares + _Z**2 / 2) / (totals + _Z**2)
-    reach = _Z * np.sqrt(np.abs(totals * shares * (1 - shares)) + _Z**2 / 4) / (totals + _Z**2)
+    centre = (totals * shares + Z**2 / 2) / (totals + Z**2)
+    reach = Z * np.sqrt(np.abs(totals * shares * (1 - shares)) + Z**2 / 4) / (totals + Z**2)
     errors = np.abs([shares - (centre - reach), centre + reach - shares])
     middles = canvas.bin_means(bins, x, weights)
     return axes.errorbar(middles, shares, errors, fmt="o", color=colour, markersize=4, linewidth=0.8, alpha=0.8)

@@ -11,7 +11,6 @@ from nllfit.errors import InputError
 from nllfit.families.base import Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths import Array
-from nllfit.families.support import BINARY
 from nllfit.fits import applying
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, ORANGE
@@ -165,7 +164,7 @@ def _draw_chances(axes: Axes, cases: Cases, grid: Grid, predicted: Distribution,
         at = grid.data_x if grid.levels is None else grid.data_x + slot[0]
         draw_shares(axes, at, cases.observed.y == code, cases.frame.weights, colour, grid.levels is not None)
     name = cases.record.response.name
-    if cases.family.support is BINARY:
+    if cases.family.is_binary:
         seen = axes.errorbar([], [], [], fmt="o", color=BLUE, markersize=4, linewidth=1)
         canvas.legend(axes, {"predicted": entries.popitem()[1], "observed share": seen})
         return grid.label(axes, f"chance that {name} is {cases.family.levels[1]}", note)

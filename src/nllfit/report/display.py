@@ -94,6 +94,8 @@ def number(value: float, column: str = "") -> str:
         return "<1e-16" if value < 1e-16 else f"{value:.2g}"
     if column in ("df", "residual_df"):
         return "" if value > 1e8 else f"{value:.0f}" if value >= 1000 else f"{value:.4g}"
+    if column == "ratio":
+        return f"{value:.4g}"
     if column == "edf":
         return f"{value:.2f}"
     return f"{value:.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"

@@ -11,11 +11,10 @@ from scipy import sparse
 
 from nllfit.errors import InputError, unknown
 from nllfit.families.maths import Array
-from nllfit.fits.applying import input_columns
+from nllfit.fits.applying import formula_sides, input_columns
 from nllfit.fits.record import Record
-from nllfit.formula.expressions import column_name
+from nllfit.formula.expressions import column_name, evaluate
 from nllfit.formula.frame import Frame, Variable
-from nllfit.formula.parser import parse_formula
 from nllfit.report import canvas
 from nllfit.tables.columns import sort_levels
 from nllfit.tables.source import open_table
@@ -81,8 +80,8 @@ class Inputs:
         if not frame.n_rows:
             raise InputError("No row has all of the model's inputs, so there is nothing to draw.")
         self.table = frame.table if frame.kept is None else frame.table.take(frame.kept)
-        self.names = input_columns(record)
-        self.sides = parse_formula(record.formula).sides([p.name for p in record.family.parameters], self.names, ())
+        self.weights, self.names, self.sides = frame.weights, input_columns(record), formula_sides(record)
+        self._response = record.response
         own = {name for variable in record.fit.predictor.variables for name in variable.columns}
         self.is_single = len(own) == 1 and own <= set(self.drawable)
         """Whether one column is all that the parameters depend on."""
@@ -103,7 +102,7 @@ class Inputs:
             raise unknown("input column", name, self.drawable)
         return self.drawable[0] if name is None else name
 
-    def grid(self, name: str, most_levels: int = MOST_LEVELS) -> Grid:
+    def grid(self, name: str, most_levels: int = MOST_LEVELS, points: int = POINTS) -> Grid:
         if self.is_factor(name):
             labels = self.table.labels(name)
             codes, rows, counts = np.unique(labels.codes, return_index=True, return_counts=True)
@@ -116,9 +115,9 @@ class Inputs:
         values = self.table.numbers(name)
         x = np.unique(values[~np.isnan(values)])
         if name in self._stepped or (len(x) <= FEW_VALUES and not (x % 1).any()):
-            x = x[np.unique(np.linspace(0, len(x) - 1, POINTS).round().astype(int))]
+            x = x[np.unique(np.linspace(0, len(x) - 1, points).round().astype(int))]
         elif len(x):  # The quantiles give detail where a skewed input has most of its rows.
-            x = np.union1d(np.linspace(x[0], x[-1], POINTS), np.quantile(x, np.linspace(0, 1, POINTS // 4)))
+            x = np.union1d(np.linspace(x[0], x[-1], points), np.quantile(x, np.linspace(0, 1, points // 3)))
         return Grid(name, x, x, values, is_date=self.table.column(name).dtype.kind == "M")
 
     def settings(self, name: str) -> dict[str, Any]:
@@ -127,7 +126,42 @@ class Inputs:
         if grid.levels is not None:
             return {str(level): grid.column[place : place + 1] for place, level in enumerate(grid.levels)}
         values = np.unique(np.nanquantile(grid.data_x, [0.1, 0.5, 0.9], method="lower"))
-        return {str(np.datetime64(int(v), "D")) if grid.is_date else f"{v:.4g}": np.array([v]) for v in values}
+        return {canvas.span(v, v, grid.is_date): np.array([v]) for v in values}
+
+    def groups(self, name: str, bands: int) -> dict[str, Array]:
+        """The rows in each of the commonest levels of a column, or in so many bands of a number."""
+        grid = self.grid(name, len(canvas.COLOURS))
+        x, rows = grid.data_x, np.flatnonzero(~np.isnan(grid.data_x))
+        if grid.levels is not None:
+            return {str(level): np.flatnonzero(x == place) for place, level in enumerate(grid.levels)}
+        bins = canvas.equal_bins(x[rows], self.weights[rows], bands)
+        parts = (rows[bins == each] for each in range(bins.max() + 1))
+        return {canvas.span(x[part].min(), x[part].max(), grid.is_date): part for part in parts}
+
+    def some(self, count: int) -> tuple[Table, Array]:
+        """Rows that stand for all, with their weights."""
+        if self.table.n_rows <= count:
+            return self.table, self.weights
+        chances = self.weights / self.weights.sum()
+        rows = np.random.default_rng(0).choice(len(chances), count, replace=bool(np.ptp(chances)), p=chances)
+        return self.table.take(rows), np.ones(count)
+
+    def units(self) -> dict[str, float]:
+        """The columns that serve only as an exposure, each with the value that stands for one unit of it."""
+        used = {name for side in self.sides.values() for atom in side.atoms for name in atom.columns}
+        wanted = [(code, 0) for side in self.sides.values() for code in side.offsets]
+        wanted += [(code, 1) for role, code in self._response.parts.items() if role == "trials"]
+        found = {}
+        for code, result in wanted:
+            if len(names := Variable(code).columns) == 1 and names[0] not in used and not self.is_factor(names[0]):
+                tried = np.array([1.0, 0.0, 12, 52, 100, 365, 365.25, 1e3, 1e5, 1e6])
+                with np.errstate(all="ignore"):
+                    fits = np.isclose(evaluate(code, open_table({names[0]: tried})), result)
+                found |= {names[0]: tried[fits.argmax()]} if fits.any() else {}
+        return found
+
+    def typical_row(self) -> Table:
+        return open_table(self._typical) if self.names else self.table.take(np.zeros(1, np.intp))
 
     def rows(self, grid: Grid, fixed: dict[str, Any] | None = None) -> Table:
         """A row for each point of the grid."""

@@ -3,10 +3,11 @@
 from nllfit.fits.record import Record
 from nllfit.report import summary
 from nllfit.report.display import as_html, html_table, html_text
+from nllfit.report.estimates import sections
 
 
 def model_html(record: Record) -> str:
-    return "\n".join(["<div>", facts_html(record), warnings_html(record), estimates_html(record), "</div>"])
+    return "\n".join(["<div>", facts_html(record), warnings_html(record.warnings), estimates_html(record), "</div>"])
 
 
 def facts_html(record: Record) -> str:
@@ -14,13 +15,13 @@ def facts_html(record: Record) -> str:
         f'<tr><th style="text-align:left">{heading}</th><td style="text-align:left">{html_text(text)}</td></tr>'
         for heading, text in summary.facts(record).items()
     )
-    return f'<table class="facts">{"".join(rows)}</table>\n{as_html(summary.remarks(record))}'
+    return f'<table class="facts">{"".join(rows)}</table>'
 
 
-def warnings_html(record: Record) -> str:
-    return "\n".join(f'<p class="warning"><strong>Warning:</strong> {html_text(text)}</p>' for text in record.warnings)
+def warnings_html(warnings: list[str]) -> str:
+    return "\n".join(f'<p class="warning"><strong>Warning:</strong> {html_text(text)}</p>' for text in warnings)
 
 
 def estimates_html(record: Record) -> str:
-    tables = record.fit.tables.items()
-    return "\n".join(html_table(summary.cells(table), 2) for title, table in tables if summary.is_shown(title, table))
+    tables = (f"<h3>{html_text(title)}</h3>\n{html_table(*summary.cells(table))}" for title, table in sections(record))
+    return "\n".join([*tables, as_html([*summary.legend(record), *summary.remarks(record)])])

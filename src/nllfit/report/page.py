@@ -7,22 +7,30 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from html import escape
 from importlib import resources
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from nllfit.errors import InputError
+from nllfit.fits.abilities import HasTerms
 from nllfit.fits.applying import Opened
 from nllfit.fits.record import Record
 from nllfit.plumbing.writing import write_atomically
-from nllfit.report import canvas, checks, curves, effects, notebook
+from nllfit.questions.groups import group_effects
+from nllfit.questions.term_tests import term_tests
+from nllfit.report import canvas, checks, curves, effects, experience, fields, notebook, summary
 from nllfit.report.cases import Cases
-from nllfit.report.display import as_html, html_text, printable
+from nllfit.report.display import as_html, html_table, html_text, printable
+from nllfit.report.experience import Experience
 from nllfit.report.grids import Inputs
 from nllfit.report.plots import BANDS
+from nllfit.report.sandwich import misfit
 from nllfit.report.verdict import Verdict
 
 _SIZE, _DOTS_PER_INCH = (4.8, 3.4), 180
 _SAMPLE_ROWS = 200_000
+_FEWEST_FOR_BANDS = 100
 _MEANINGS = {
     "nll": "minus the log of the density or probability that was given to y; lower is better",
     "crps": "the distance between the whole distribution and y, in the units of y; lower is better",
@@ -44,10 +52,11 @@ def write_page(verdict: Verdict, data: Opened, path: str | os.PathLike[str]) -> 
     inputs = Inputs(record, cases.frame)
     title = f"A model of {record.response.name}"
     sections = {
-        f"Scores, {'in-sample' if verdict.is_in_sample else 'held-out'}": _scores(verdict, cases.frame.n_rows),
-        "Fit and checks": _gallery(_checks(cases, inputs)),
+        "Estimates": notebook.estimates_html(record) + _term_tests(record),
         "Effects": _effects(record, inputs),
-        "Estimates": notebook.estimates_html(record),
+        f"Scores, {'in-sample' if verdict.is_in_sample else 'held-out'}": _scores(verdict, cases.frame.n_rows),
+        "Actual against expected": _experience(cases, inputs),
+        "Fit and checks": _gallery(_checks(cases, inputs)),
     }
     lines = [
         "<!doctype html>",
@@ -57,12 +66,48 @@ def write_page(verdict: Verdict, data: Opened, path: str | os.PathLike[str]) -> 
         f"<style>\n{resources.files(__package__).joinpath('page.css').read_text('utf-8')}</style>",
         f"</head><body><h1>{html_text(title)}</h1>",
         notebook.facts_html(record),
-        notebook.warnings_html(record),
+        notebook.warnings_html([*record.warnings, *filter(None, [misfit(cases)])]),
         *(f"<h2>{heading}</h2>\n{body}" for heading, body in sections.items() if body),
         "</body></html>\n",
     ]
     with write_atomically(path) as file:
         file.write("\n".join(lines).encode())
+
+
+def _term_tests(record: Record) -> str:
+    if not isinstance(record.fit.predictor, HasTerms) or (table := term_tests(record)).empty:
+        return ""
+    table = table.drop(columns="residual_df") if np.isinf(table["residual_df"]).all() else table
+    return f"<h3>Tests of whole terms</h3>\n{html_table(*summary.cells(table))}"
+
+
+def _experience(cases: Cases, inputs: Inputs) -> str:
+    """For counts, chances and amounts that may be 0, whose means are what people price by."""
+    if not (inputs.names and cases.family.support.closed and Experience.applies(cases)):
+        return ""
+    try:
+        found = Experience.of(cases)
+    except InputError as error:
+        return as_html([str(error)])
+    caption = "A steep rise sorts the rows well. Points outside their bars are bands that the model gets wrong."
+    figures = [_figure(partial(experience.draw_lift, experience=found, bands=10), "Lift", caption)]
+    for name in inputs.drawable[: effects.MOST_PANELS - 1]:
+        draw = partial(experience.draw_actual_expected, experience=found, x=name, bands=10)
+        figures.append(_figure(draw, f"By {name}"))
+    return _gallery(iter(figures))
+
+
+def _of_its_field(cases: Cases, inputs: Inputs) -> Iterator[str]:
+    if fields.is_of_counts(cases):
+        caption = "A bar that ends below 0 is a count that is commoner than the model expects."
+        yield _figure(partial(fields.draw_rootogram, cases=cases), "Rootogram", caption)
+    if fields.is_of_lifetimes(cases):
+        by = next(filter(inputs.is_factor, inputs.drawable), next(iter(inputs.drawable), None))
+        caption = "If the model is right, each curve runs through its steps."
+        yield _figure(partial(fields.draw_survival, cases=cases, by=by), "Survival", caption)
+    if fields.is_of_extremes(cases):
+        draw = partial(fields.draw_return_levels, cases=cases, per_year=1, level=0.95)
+        yield _figure(draw, "Return levels", "Each row is taken as one year's.")
 
 
 def _scores(verdict: Verdict, rows_shown: int) -> str:
@@ -84,8 +129,11 @@ def _checks(cases: Cases, inputs: Inputs) -> Iterator[str]:
         yield _figure(calibration, "Calibration", "If the chances are right, the points follow the diagonal.")
     else:
         yield _figure(fit, "Fit", "The data, with the median and the intervals that the model predicts.")
+        yield from _of_its_field(cases, inputs)
         yield from _residual_checks(cases.repeated(checks.MOST_RESIDUALS))
-    if len(history := cases.record.fit.history) > 2 and max(history) - min(history) > 0.01:
+    history = cases.record.fit.history
+    is_routine = cases.record.fit.status == "converged" and cases.record.fit.basis.counts_parameters
+    if not is_routine and len(history) > 2 and max(history) - min(history) > 0.01:
         yield _figure(partial(checks.draw_history, record=cases.record), "History", "The loss during the fit.")
 
 
@@ -97,6 +145,10 @@ def _residual_checks(cases: Cases) -> Iterator[str]:
     if (inputs := Inputs(cases.record, cases.frame)).drawable:
         along = partial(checks.draw_residuals, residuals=residuals, grid=inputs.grid(inputs.drawable[0]))
         yield _figure(along, "Residuals", "A trend or a changing spread is a pattern that the model missed.")
+        if len(residuals) >= _FEWEST_FOR_BANDS:
+            name = inputs.drawable[0]
+            worms = partial(checks.draw_worms, residuals=residuals, name=name, groups=inputs.groups(name, 4))
+            yield _figure(worms, f"Worm plots by {name}", "A misfit in one band can hide in the worm of all the rows.")
     for draw, name, caption in (
         (checks.draw_qq, "QQ plot", "If the distributions are right, the points follow the line."),
         (checks.draw_worm, "Worm plot", "A slope is the wrong spread, a U the wrong skew, and an S the wrong tails."),
@@ -111,12 +163,18 @@ def _effects(record: Record, inputs: Inputs) -> str:
     figures = (
         _figure(
             partial(effects.draw_effect, record=record, inputs=inputs, effect=effect, level=0.95),
-            f"{effect.of} along {effect.x}" + f", by {effect.by}" * (effect.by is not None),
+            effect.title,
         )
         for effect in found[: effects.MOST_PANELS]
     )
     more = [f"These are the first {effects.MOST_PANELS}. Draw any other with model.plot.effect."]
-    return _gallery(figures) + as_html(more * (len(found) > effects.MOST_PANELS)) if found else ""
+    groups = [
+        _figure(partial(fields.draw_caterpillar, effects=each), fields.caterpillar_name(each))
+        for each in islice(group_effects(record), effects.MOST_PANELS)
+    ]
+    if not found and not groups:
+        return ""
+    return _gallery(chain(figures, groups)) + as_html(more * (len(found) > effects.MOST_PANELS))
 
 
 def _gallery(figures: Iterator[str]) -> str:

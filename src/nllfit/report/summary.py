@@ -4,11 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from nllfit.families.support import BINARY
-from nllfit.fits.record import Estimates, Record
-from nllfit.report.display import aligned, finite, number, paragraph, printable
+import pandas as pd
 
-_MOST_ROWS = 200
+from nllfit.errors import listed
+from nllfit.fits.abilities import HasTerms
+from nllfit.fits.applying import reference_levels
+from nllfit.fits.record import Estimates, Record
+from nllfit.report import estimates
+from nllfit.report.display import aligned, as_records, finite, indexed_cells, paragraph, printable
+
+_MOST_ROWS, _LAST_ROWS = 200, 20
 _HEADINGS = {"lower": "lower 95%", "upper": "upper 95%"}
 
 
@@ -63,7 +68,7 @@ def remarks(record: Record) -> Iterator[str]:
     name, family = record.response.name, record.family
     if record.response.is_transformed:
         yield f"The response is {name}: predictions, intervals and scores are all on that scale."
-    if family.support is BINARY:
+    if family.is_binary:
         counted = " (true)" if family.levels[1] == 1 else ", which counts as 1"
         yield f"{family.parameters[0].name} is the chance that {name} is {family.levels[1]!r}{counted}."
     elif family.has_classes and not family.ordered:
@@ -71,15 +76,23 @@ def remarks(record: Record) -> Iterator[str]:
     yield from record.fit.notes
 
 
-def is_shown(title: str, table: Estimates) -> bool:
-    return bool(table.terms) and title != "group_effects"
+def legend(record: Record) -> Iterator[str]:
+    """What it takes to read the table of coefficients."""
+    if not isinstance(record.fit.predictor, HasTerms):
+        return
+    if references := reference_levels(record):
+        yield f"Reference levels: {listed((f'{name} = {level}' for name, level in references.items()), 50)}."
+    with_ratios = set(estimates.ratios(record).index.get_level_values(0))
+    kinds = [estimates.ratio_name(p) or "" for p in record.family.parameters if with_ratios & set(p.labels)]
+    if kinds:
+        yield f"The ratio is exp(estimate), by which a rise of 1 multiplies {' or '.join(kinds)}."
 
 
 def summarise(record: Record, with_warnings: bool = True) -> Text:
     sections = ["\n".join(f"{heading:<9}{printable(text)}" for heading, text in facts(record).items())]
-    sections += [aligned(cells(table), 2) for title, table in record.fit.tables.items() if is_shown(title, table)]
-    closing = [*remarks(record), *(f"Warning: {warning}" for warning in record.warnings if with_warnings)]
-    sections.append("\n".join(map(paragraph, closing)))
+    sections += [f"{title}\n{aligned(*cells(table))}" for title, table in estimates.sections(record)]
+    warnings = (f"Warning: {warning}" for warning in record.warnings if with_warnings)
+    sections.append("\n".join(map(paragraph, [*legend(record), *remarks(record), *warnings])))
     return Text("\n\n".join(filter(None, sections)))
 
 
@@ -103,25 +116,19 @@ def as_object(record: Record) -> dict[str, Any]:
         **{name: finite(value) for name, value in criteria(record).items()},
         "log_evidence": finite(record.fit.log_evidence),
         **{title: rows(table) for title, table in record.fit.tables.items()},
+        "constants": as_records(estimates.constants(record)),
+        "reference_levels": reference_levels(record),
         "warnings": record.warnings,
     }
 
 
-def cells(table: Estimates) -> list[list[str]]:
-    """A heading and a line for each row, with a line of dots for the middle of a long table."""
-    shown = min(len(table.terms), _MOST_ROWS)
-    columns = {
-        name: values for name, values in table.columns.items() if not all(map(math.isnan, values)) or name == "estimate"
-    }
-    lines = [["parameter", "term", *(_HEADINGS.get(name, name) for name in columns)]]
-    # A long table loses its middle, so that the last parameters still show.
-    for row in (
-        [*range(shown - 20), *range(len(table.terms) - 20, len(table.terms))] if shown == _MOST_ROWS else range(shown)
-    ):
-        is_first = row == 0 or table.parameters[row] != table.parameters[row - 1]
-        numbers = (number(values[row], name) for name, values in columns.items())
-        term = f"{table.groups[row]}: {table.terms[row]}" if table.groups else table.terms[row]
-        lines.append([printable(table.parameters[row]) * is_first, printable(term), *numbers])
-    if shown < len(table.terms):
-        lines.insert(-20, ["...", f"{len(table.terms) - shown:,} more rows", *[""] * len(columns)])
-    return lines
+def cells(table: pd.DataFrame) -> tuple[list[list[str]], int]:
+    """As `indexed_cells`, without empty columns. A long table loses its middle, so that its last parameters show."""
+    table = table.loc[:, table.notna().any() | (table.columns == "estimate")]
+    hidden = max(len(table) - _MOST_ROWS, 0)
+    parts = [table.iloc[: _MOST_ROWS - _LAST_ROWS], table.iloc[-_LAST_ROWS:]] if hidden else [table]
+    lines, text_columns = indexed_cells(parts[0])
+    if hidden:
+        lines += [["...", f"{hidden:,} more rows", *[""] * (len(lines[0]) - 2)], *indexed_cells(parts[1])[0][1:]]
+    lines[0] = [_HEADINGS.get(name, name) for name in lines[0]]
+    return lines, text_columns
