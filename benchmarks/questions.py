@@ -44,8 +44,8 @@ def speed(rows=1_000_000):
         (own, found), (other, expected) = seconds(ours), seconds(peer, repeats=1)
         gap = np.abs(np.sort(found["std_error"]) / np.sort(expected["std_error"].to_numpy()) - 1).max()
         print(
-            f"{name:9}{own:7.3f} s, {own / levels / prediction:.1f} predictions a level; marginaleffects {other:.2f} s, "
-            f"{other / own:.0f} times as long; errors differ by {gap:.1e}"
+            f"{name:9}{own:7.3f} s, {own / levels / prediction:.1f} predictions a level; "
+            f"marginaleffects {other:.2f} s, {other / own:.0f} times as long; errors differ by {gap:.1e}"
         )
     elapsed, _ = seconds(lambda: model.total(table), repeats=1)
     tracemalloc.start()

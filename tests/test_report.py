@@ -235,7 +235,7 @@ def test_a_sparse_tail_does_not_flatten_a_curve(axes):
 
 
 def test_a_surface_is_a_map_of_where_there_are_data(table, axes):
-    data = table.assign(z=table.x + np.random.default_rng(0).uniform(0, 0.5, 400))
+    data = table.assign(z=table.x + np.random.default_rng(5).uniform(0, 0.5, 400))
     model = nf.fit("y ~ te(x, z, k=4)", data)
     (mesh, _) = model.plot.effects(data, axes=[axes])[0].collections
     heights, corners = mesh.get_array(), mesh.get_coordinates()

@@ -65,7 +65,7 @@ def test_a_misfit_shows_in_the_sandwich(table):
 
 def test_a_score_with_no_mean_has_no_rmse():
     data = {"y": stats.genpareto(1.5).rvs(300, random_state=0)}
-    assert "rmse" not in nf.fit("y ~ 1", data, "gpd").score(data).index
+    assert "rmse" not in nf.fit("y ~ 1", data, "generalized_pareto").score(data).index
 
 
 def test_actual_against_expected_and_lift(table, axes):
