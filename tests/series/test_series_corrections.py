@@ -17,7 +17,7 @@ from nllfit.series.shocks import SharedShocks
 
 def adjusted(paths, actual, support, direct=None):
     rng, direct = np.random.default_rng(1), np.empty((*actual.shape, 0)) if direct is None else direct
-    unbounded = UnboundedPaths.of(paths, support, rng)
+    unbounded = UnboundedPaths.of_backtests(paths, support, rng)
     adjustment, is_used = PathAdjustment.learn(unbounded, direct, smoothed(actual, support, rng), len(actual))
     return adjustment, is_used, adjustment.apply(paths, direct[..., is_used], support, rng)
 
@@ -41,6 +41,13 @@ def test_calibrated_counts_are_left_as_they_were():
     for rows in np.split(np.arange(4000), 4):
         assert_allclose(paths[rows].mean(), draws[rows].mean(), rtol=0.03)
         assert_allclose(paths[rows].std(axis=-1).mean(), draws[rows].std(axis=-1).mean(), rtol=0.05)
+
+
+def test_few_backtest_paths_do_not_inflate_slow_sales():
+    rng = np.random.default_rng(0)
+    draws = rng.negative_binomial(0.5, 0.5, (20_000, 1, 41)).astype(float)
+    adjustment, later = adjusted(draws[..., 1:], draws[..., 0], COUNT)[0], draws[:10_000].reshape(500, 1, -1)
+    assert_allclose(adjustment.apply(later, np.empty((500, 1, 0)), COUNT, rng).mean(), later.mean(), rtol=0.03)
 
 
 def test_a_direct_forecast_is_weighed_by_what_it_knows():

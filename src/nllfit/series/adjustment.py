@@ -16,6 +16,7 @@ from nllfit.series.arrays import Floats, Integers, Mask
 
 _LEVELS = np.array([0.003, 0.01, 0.04, 0.1, 0.25, 0.5, 0.75, 0.9, 0.96, 0.99, 0.997])
 _KNOTS = 4
+_ONE_APART_IN = 5
 _PRIOR_ERRORS = 8
 """A correction that rests on this many independent errors is half believed."""
 _ESTIMATED = 2
@@ -58,10 +59,20 @@ class UnboundedPaths(NamedTuple):
         cushion = support.closed * (paths.mean(axis=-1, keepdims=True) + np.finfo(np.float32).tiny)
         values = support.to_real(paths + cushion)
         centre = np.median(values, axis=-1, keepdims=True)
-        values -= centre
+        values = values - centre
         spread = np.abs(values).mean(axis=-1, keepdims=True)
         values /= np.where(spread > 0, spread, 1)
         return UnboundedPaths(support, cushion, centre, spread, values)
+
+    @staticmethod
+    def of_backtests(paths: Floats, support: Support, rng: np.random.Generator) -> "UnboundedPaths":
+        """With the residuals of a few paths that have no say in the centre or the spread, as the actual value has none.
+
+        Otherwise it would seem further out than they are, and even perfect paths would be widened.
+        """
+        apart, others = np.split(paths, [paths.shape[-1] // _ONE_APART_IN], axis=-1)
+        unbounded = UnboundedPaths.of(others, support, rng)
+        return unbounded._replace(residuals=unbounded.residuals_of(smoothed(apart, support, rng)))
 
     def residuals_of(self, values: Floats) -> Floats:
         """Of other smoothed values, (rows, steps, any). They are not finite where the paths have no spread."""

@@ -27,7 +27,7 @@ from nllfit.series.training import NetworkTrainer, candidate_families, likeliest
 _FEWEST_VALUES, _FEWEST_IN_A_SERIES = 8, 3
 _MOST_CELLS = 3_000_000
 """Of a larger panel, a sample of the series is fitted. The longest training would not reach more than this."""
-_BACKTEST_PATHS = 64
+_BACKTEST_PATHS = 80
 _SHORTEST_FOR_DIRECT = 100
 """In steps. A shorter history has too few origins, either to train direct models or to weigh them."""
 _MOST_ZEROS_FOR_DIRECT = 0.5
@@ -89,7 +89,7 @@ def _with_backtests(record: SeriesRecord, cells: TrainingCells, rng: np.random.G
     paths = _backtest_paths(record, cells, rng)
     actual = panel.y[holdouts.cells_after(holdouts.origins)]
     actual[~cells.at_origins.has_begun] = np.nan
-    unbounded = UnboundedPaths.of(paths, support, rng)
+    unbounded = UnboundedPaths.of_backtests(paths, support, rng)
     if np.count_nonzero((unbounded.spread[..., 0] > 0) & ~np.isnan(actual)) < _FEWEST_VALUES:
         return replace(record, shocks=SharedShocks.learn(panel, holdouts.origins, paths, actual))
 
