@@ -53,6 +53,7 @@ nav:
       - guides/claims.md
       - guides/centiles.md
       - guides/stock.md
+      - guides/extremes.md
   - Models:
       - families.md
       - formulas.md
@@ -64,6 +65,7 @@ nav:
       - own-family.md
   - Results:
       - uncertainty.md
+      - questions.md
       - checking.md
       - saving.md
       - trouble.md

@@ -128,7 +128,7 @@ def setting(values: Mapping[str, Any]) -> Scenario:
 
 
 def as_names(names: Names, argument: str) -> list[str]:
-    listed = [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+    listed: list[Any] = [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{argument} takes the name of a column, or a list of names.")
     return list(dict.fromkeys(listed))

@@ -133,7 +133,7 @@ def _survey(name: str, table: Table) -> Survey:
         raise InputError(f"{name!r} is a matrix, and a single column is needed here.")
     if table.is_factor(name) or column.dtype.kind == "b":
         labels = table.labels(name)
-        seen = [labels.levels[code] for code in np.flatnonzero(np.bincount(labels.codes + 1)[1:])]
+        seen = [labels.levels[code] for code in np.flatnonzero(np.bincount(labels.codes + 1)[1:]).tolist()]
         return Survey([tuple(seen if labels.declared else sort_levels(seen))], [], 0)
     values = table.numbers(name)
     values = values[np.isfinite(values)]

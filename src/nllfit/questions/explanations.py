@@ -40,6 +40,8 @@ def explain(record: Record, data: Any, of: str | None, background: Any) -> tuple
     if "baseline" in names:
         raise InputError("An input is called 'baseline', which is the name of the table's first column. Rename it.")
     table, warning = kept_rows(frame.table, frame), None
+    baseline: Floats | float
+    shares: dict[str, Floats]
     if not frame.n_rows:
         baseline, shares = 0.0, {}
     elif isinstance(predictor, HasContributions) and background is None:
@@ -65,7 +67,8 @@ def _against(record: Record, index: int, names: list[str], table: Table, others:
     predictor = record.fit.predictor
     if not isinstance(predictor, HasTerms):
         return _shapley(partial(_linear_predictor, record, index), names, table, others, weights, _MODEL_EVALUATIONS)
-    baseline, shares = 0.0, dict.fromkeys(names, np.zeros(table.n_rows))
+    baseline: Floats | float = 0.0
+    shares = dict.fromkeys(names, np.zeros(table.n_rows))
     for summand in (each for each in summands(predictor) if each.linear_predictor == index):
         own = [name for name in summand.columns if name in shares]
         part, more = _shapley(partial(_of_summand, summand), own, table, others, weights, _TERM_EVALUATIONS)

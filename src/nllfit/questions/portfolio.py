@@ -98,7 +98,7 @@ class Portfolio(NamedTuple):
             _require_means(costs := applying.predict(severity, table).mean(), table)
             shares = [(record, weights * costs), (severity, weights * means)]
             jumps = _jumps(severity, table, weights * means, costs, sizes, 0 * sizes)
-            events, extra = weights @ means, weights @ ((variances - means) * costs**2)
+            events, extra = weights @ means, float(weights @ ((variances - means) * costs**2))
         sums = tuple(weighted_sums(each, table, own, "mean", [as_they_are])[0] for each, own in shares)
         of_groups = reduce(
             add, (_of_new_groups(each, table, own, weights, seed + j) for j, (each, own) in enumerate(shares))
@@ -120,7 +120,7 @@ class Portfolio(NamedTuple):
         rates, deviations, _ = self.jumps
         order = np.argsort(-np.abs(deviations), kind="stable")
         large, small = np.split(order, [np.searchsorted(rates[order].cumsum(), _JUMPS, side="right")])
-        variance = self.normal_variance + rates[small] @ deviations[small] ** 2
+        variance = self.normal_variance + float(rates[small] @ deviations[small] ** 2)
         return self._replace(jumps=_Jumps(*(part[large] for part in self.jumps)), normal_variance=variance)
 
     def draw(self, record: Record, severity: Record | None, rng: np.random.Generator) -> tuple[Floats, float]:
@@ -151,7 +151,7 @@ class Portfolio(NamedTuple):
         own = _poisson_sums(rates, deviations, often, rng) - often * (rates @ deviations)
         own += np.sqrt(often * self.normal_variance) * rng.standard_normal(DRAWS)
         if self.extra_variance < 0:
-            own *= np.sqrt(max(1 + self.extra_variance / (self.normal_variance + rates @ deviations**2), 0))
+            own *= np.sqrt(max(1 + self.extra_variance / (self.normal_variance + float(rates @ deviations**2)), 0))
         return own + self.dominant
 
 

@@ -138,7 +138,7 @@ class _Tariff:
         return _Lines(
             names[0] if len(names) == 1 else [", ".join(map(str, line)) for line in zip(*names, strict=True)],
             *self._effects(columns - base, places),
-            np.bincount(nearest, self.exposures, count),
+            np.bincount(nearest, self.exposures, count).astype(float),
         )
 
     def of_groups(self, label: str, term: RandomEffects) -> _Lines:

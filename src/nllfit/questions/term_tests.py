@@ -1,6 +1,5 @@
 """Wald tests of whole terms: type II for linear ones, and Wood's for smooths."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -190,8 +189,8 @@ class _Coefficients:
 
     def _precisions(self, term: WholeTerm) -> Iterator[tuple[Floats, float]]:
         """For each curve, its penalty in units of the standard errors, and its effective degrees of freedom."""
-        table, edfs = self.record.fit.tables["smooths"], defaultdict(float)
-        edfs.update(zip(zip(table.parameters, table.terms, strict=True), table.columns["edf"], strict=True))
+        table = self.record.fit.tables["smooths"]
+        edfs = dict(zip(zip(table.parameters, table.terms, strict=True), table.columns["edf"], strict=True))
         variances = self.predictor.smooth_variances
         for linear_predictor, smooth, at in term.pieces:
             assert not isinstance(smooth, Product)

@@ -79,7 +79,7 @@ def _of_block(record: Record, severity: Record | None, weights: Any, seed: int, 
     frequencies, sizes = np.asarray(frame.weights), np.ones(frame.n_rows)
     counts = frame.values.get(Variable(record.response.parts.get("mean_of", ""), dispensable=True))
     is_average = counts is not None
-    if is_average and np.array_equal(counts, frequencies):  # Each row is the sum of what it is an average of.
+    if counts is not None and np.array_equal(counts, frequencies):  # Each row is the sum of what it is an average of.
         frequencies, sizes, is_average = sizes, frequencies, False
     book = Book(record, severity, kept_rows(table, frame), frequencies, sizes)
     observations = frequencies.sum()

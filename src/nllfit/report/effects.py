@@ -170,9 +170,10 @@ def _draw_surface(axes: Axes, record: Record, inputs: Inputs, effect: Effect) ->
     is_wide = least > 0 and most > _FLATTENING * least
     norm = getattr(canvas.matplotlib("colors"), "LogNorm" if is_wide else "Normalize")(least, most)
     mesh = axes.pcolormesh(*(low + spans * cells).transpose(2, 0, 1), heights, norm=norm, rasterized=True)
-    axes.scatter(*data[:: 1 + len(data) // 1500].T, s=1.5, color="black", alpha=0.3, linewidths=0)
+    x, y = data[:: 1 + len(data) // 1500].T
+    axes.scatter(x, y, s=1.5, color="black", alpha=0.3, linewidths=0)
     bar = axes.figure.colorbar(mesh, ax=axes)
     if is_wide:
         canvas.plain_ticks(bar.ax.yaxis)
     canvas.as_written(bar.ax.set_ylabel(canvas.shortened(name_of(effect.of))))
-    return canvas.label(axes, *names, note)
+    return canvas.label(axes, names[0], names[1], note)

@@ -100,4 +100,4 @@ def ratios(record: Record) -> pd.DataFrame:
     labels = [label for parameter in family.parameters if ratio_name(parameter) for label in parameter.labels]
     table = table[table.index.isin(labels, level=0) & ~table.index.isin(["Intercept"], level=1)]
     with np.errstate(over="ignore"):
-        return np.exp(table[_ENDS]).assign(p_value=table["p_value"])  # type: ignore[attr-defined]
+        return np.exp(table[_ENDS]).assign(p_value=table["p_value"])

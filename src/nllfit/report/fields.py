@@ -74,7 +74,7 @@ def kaplan_meier(times: Floats, happened: Floats, weights: Floats, entries: Floa
     events = np.bincount(places, weights * happened)
     marks, events = marks[events > 0], events[events > 0]
     at_risk = np.maximum(weight_from(times, marks) - weight_from(entries, marks), events)
-    return marks, np.cumprod(1 - events / at_risk)
+    return marks, np.cumprod(1 - events / at_risk, dtype=np.float64)
 
 
 def draw_survival(axes: Axes, cases: Cases, by: str | None) -> Axes:
@@ -83,7 +83,7 @@ def draw_survival(axes: Axes, cases: Cases, by: str | None) -> Axes:
     if cases.family.has_classes or (observed.censored is not None and not is_of_lifetimes(cases)):
         raise InputError("A survival curve is for times that are exact, or censored on the right as with event().")
     happened = np.isnan(observed.censored[0]) if observed.censored else np.ones(len(observed), bool)
-    times = np.where(happened, observed.y, observed.censored[0]) if observed.censored else observed.y
+    times: Floats = np.where(happened, observed.y, observed.censored[0] if observed.censored else 0.0)
     entries = observed.truncated[0] if observed.truncated else np.full(len(times), -np.inf)
     grid, legend = np.linspace(min(times[np.isfinite(times)].min(), 0), times.max(), 120), {}
     groups = {"": np.arange(len(times))} if by is None else Inputs(cases.record, cases.frame).groups(by, 3)

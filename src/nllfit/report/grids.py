@@ -151,7 +151,7 @@ class Inputs:
         used = {name for side in self.sides.values() for atom in side.atoms for name in atom.columns}
         wanted = [(code, 0) for side in self.sides.values() for code in side.offsets]
         wanted += [(code, 1) for role, code in self._response.parts.items() if role == "trials"]
-        found = {}
+        found: dict[str, float] = {}
         for code, result in wanted:
             if len(names := Variable(code).columns) == 1 and names[0] not in used and not self.is_factor(names[0]):
                 tried = np.array([1.0, 0.0, 12, 52, 100, 365, 365.25, 1e3, 1e5, 1e6])

@@ -31,7 +31,10 @@ CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 _MOST_WORMS = 16
 
 
-def _panels(count: int) -> list[Axes]:
+def _panels(axes: Any, count: int) -> list[Axes]:
+    """The axes that were given, or else so many on a new pyplot figure."""
+    if axes is not None:
+        return np.ravel(axes).tolist()
     columns = min(count, 2 if count == 4 else 3)
     rows = -(-count // columns)
     figure = canvas.matplotlib("pyplot").figure(figsize=(4.2 * columns, 3.2 * rows), layout="constrained")
@@ -91,7 +94,7 @@ class Plots:
         if group is not None and group not in (names := [each.term.grouping.name for each in found]):
             raise unknown("grouping", group, dict.fromkeys(names))
         found = [each for each in found if group in (None, each.term.grouping.name)][: effects.MOST_PANELS]
-        panels = zip(np.ravel(_panels(len(found)) if axes is None else axes), found, strict=False)
+        panels = zip(_panels(axes, len(found)), found, strict=False)
         return [fields.draw_caterpillar(panel, each) for panel, each in panels]
 
     def lift(self, data: Any, *, bands: int = 10, axes: Axes | None = None) -> Axes:
@@ -120,7 +123,7 @@ class Plots:
         most = effects.MOST_PANELS if axes is None else np.size(axes)
         if not (found := list(islice(effects.find_effects(self._record, inputs), most))):
             raise InputError("No single input column moves any parameter of this model, so it has no effects to draw.")
-        panels = zip(np.ravel(_panels(len(found)) if axes is None else axes), found, strict=False)
+        panels = zip(_panels(axes, len(found)), found, strict=False)
         return [effects.draw_effect(panel, self._record, inputs, effect, level) for panel, effect in panels]
 
     def density(self, data: Any, row: int = 0, *, axes: Axes | None = None) -> Axes:
