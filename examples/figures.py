@@ -1,7 +1,10 @@
 """Draw the manual's figures into docs/figures: python examples/figures.py. The guides' need NLLFIT_DATA."""
 
 import os
+import re
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -41,6 +44,22 @@ for (first, second, third), model, title in zip(rows, (normal, gamma), ("normal"
     model.plot.pit(households, axes=third)
 save(figure, "checks.png")
 
+
+def run_guide(name, figures, tables=()):
+    """Run a guide's examples in a scratch folder, and keep the figures that they draw."""
+    plt.close("all")
+    with TemporaryDirectory() as folder, chdir(folder):
+        for path in tables:
+            Path(path.name).symlink_to(path)
+        text = (HERE.parent / "docs" / "guides" / name).read_text("utf-8")
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    for number, file in zip(plt.get_fignums(), figures, strict=True):
+        plt.figure(number).set_size_inches(7, 3.6)
+        save(plt.figure(number), file)
+
+
+run_guide("extremes.md", ["return_levels.png", "survival.png"])
+
 # The guides' data are not the project's to ship, so their figures show fitted curves and no rows.
 if "NLLFIT_DATA" in os.environ:
     boys = Path(os.environ["NLLFIT_DATA"], "reference/data/grip.csv")
@@ -51,3 +70,4 @@ if "NLLFIT_DATA" in os.environ:
         points.set_visible(False)
     axes.grid(alpha=0.3)
     save(figure, "centiles.png")
+    run_guide("claims.md", ["lift.png"], [Path(os.environ["NLLFIT_DATA"], "insurance/freMTPL2freq.csv.gz").resolve()])

@@ -25,6 +25,19 @@ def test_shuffling_costs_the_squared_slope(fitted):
     assert (importance["std_error"] < 0.05).all()
 
 
+def test_only_the_terms_that_read_a_column_are_built_again(table, monkeypatch):
+    model = nf.fit("y ~ x*g + log(z + k); sigma ~ z", table)
+    donors, expected = np.random.default_rng(0).permutation(len(table)), {}
+    for name in ("x", "g", "z", "k"):
+        shuffled = model.predict(table.assign(**{name: table[name].to_numpy()[donors]}))
+        expected[name] = (model.predict(table).logpdf(table.y) - shuffled.logpdf(table.y)).mean()
+    predictor, calls = type(model.record.fit.predictor), []
+    whole = predictor.matrices
+    monkeypatch.setattr(predictor, "matrices", lambda *arguments: calls.append(1) or whole(*arguments))
+    assert model.importance(table, repeats=1)["increase"].to_dict() == pytest.approx(expected)
+    assert len(calls) == 1
+
+
 def test_it_needs_rows_and_repeats(fitted):
     model, data = fitted
     with pytest.raises(nf.InputError, match="at least 2 rows"):

@@ -119,6 +119,9 @@ def test_a_networks_errors_and_shares_come_from_its_members(table):
     model = nf.fit("y ~ x + z + g", table, method=nf.Network(members=3, steps=30))
     members = model.predict(table.assign(g="b")).params["mu"].mean(axis=1)
     assert_allclose(model.average(table, at="g").loc["b"][:2], [members.mean(), members.std()], rtol=1e-6)
+    with_gap = table.assign(x=table.x.mask(table.index == 0))
+    with pytest.warns(nf.FitWarning, match="x: 1"):
+        assert_allclose(model.contrast(with_gap, "x"), model.contrast(table[1:], "x"))
     shares = model.explain(table[:40])
     assert_allclose(shares.sum(axis=1), model.predict(table[:40]).mean(), atol=1e-6)
 

@@ -74,6 +74,16 @@ def test_the_rows_of_a_new_group_share_its_effect():
         assert model.total(new).std()[0] == pytest.approx(expected, rel=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+def test_a_blend_adds_up_the_rows_that_it_can_predict(table):
+    parts = [nf.fit("amount ~ x", table[:120], family) for family in ("gamma", "lognormal")]
+    model, some = nf.blend(parts, table[120:]), table[:6].assign(x=lambda rows: rows.x.mask(rows.index == 0))
+    total, each = model.total(some), model.predict(some[1:])
+    assert total.mean()[0] == pytest.approx(each.mean().sum(), rel=0.01)
+    assert total.std()[0] == pytest.approx(each.variance().sum() ** 0.5, rel=0.05)
+    assert model.average(some)["estimate"].item() == pytest.approx(each.mean().mean())
+
+
 @pytest.fixture(scope="module")
 def insured():
     rng, n = np.random.default_rng(0), 40_000

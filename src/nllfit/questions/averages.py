@@ -15,13 +15,14 @@ from nllfit.errors import InputError
 from nllfit.fits.applying import Counts, known_levels
 from nllfit.fits.quantities import Of, check_level, of_distribution
 from nllfit.fits.record import Record
-from nllfit.formula.frame import read_frame
+from nllfit.formula.expressions import quote
+from nllfit.formula.frame import Variable
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.questions.columns import (
     Rows,
     constant,
     kept_rows,
-    needed_variables,
+    predictable,
     require_input,
     unfamiliar_gaps,
     values_of,
@@ -164,7 +165,8 @@ def _of_block(
     found = _Found({}, {name: [] for name in by}, [], Counter())
     # What a scenario sets may be absent, or have gaps. But a slope needs the row's own value.
     first, _ = scenarios[0](table)
-    frame = read_frame(table.with_columns(first), needed_variables(record), weights)
+    numbers = [Variable(quote(name)) for name, column in first.items() if column.dtype.kind == "f"]
+    frame = predictable([record], table.with_columns(first), weights, numbers)
     if not frame.n_rows:
         return found
     found.glimpses.append(Glimpse.of(record, kept_rows(frame.table, frame), of))

@@ -33,7 +33,7 @@ _POINTS, _FURTHEST_SCORE = 20_000, 7.0
 _DOMINANT = 0.01
 """A row with more than this share of the variance is too large for a Poisson process, and is drawn as itself."""
 _GROUP_DRAWS, _GROUP_DRAWS_AT_ONCE = 1000, 20
-_DRAWS_AT_ONCE = 10_000
+_DRAWS_AT_ONCE, _TABULATED_SCORES = 10_000, 1001
 _FEWEST_DEGREES = 5
 """With fewer, the tails of a t would swamp the variance of the draws."""
 
@@ -89,9 +89,8 @@ class Portfolio(NamedTuple):
             variances = variances * sizes**2
             is_dominant = (variances > _DOMINANT * (weights @ variances)) & (weights == 1)
             if len(rows := np.flatnonzero(is_dominant)):
-                alone = applying.predict(record, table.take(rows))
-                alone.joint = None
-                dominant = (alone.sample(DRAWS, rng) - means[rows]) @ sizes[rows]
+                alone = _independent_draws(applying.predict(record, table.take(rows)), rng)
+                dominant = (alone - means[rows]) @ sizes[rows]
             jumps = _jumps(record, table, weights * ~is_dominant, np.sqrt(variances), sizes, means * sizes)
             events = np.inf if len(rows) else jumps.rates @ (jumps.values != 0)
         else:
@@ -161,6 +160,14 @@ def _require_means(means: Floats, table: Table) -> None:
             f"In {table.place(int(exists.argmin()))} the tail is too heavy to have a mean, so a large total has no "
             "settled size. Draw it with predict(data, uncertainty=True).sample(n), or choose a lighter family."
         )
+
+
+def _independent_draws(distribution: Distribution, rng: np.random.Generator) -> Floats:
+    """(draws, rows), read from a table of each row's quantiles, since those may each take a search."""
+    scores = np.linspace(-5, 5, _TABULATED_SCORES)
+    quantiles = distribution.quantiles(special.ndtr(scores))
+    edges = (scores[1:] + scores[:-1]) / 2
+    return np.column_stack([line[np.searchsorted(edges, rng.standard_normal(DRAWS))] for line in quantiles])
 
 
 def _jumps(record: Record, table: Table, weights: Floats, spreads: Floats, sizes: Floats, centres: Floats) -> _Jumps:

@@ -29,7 +29,9 @@ from nllfit.tables.table import Table
 
 MOST_CELLS = 5_000
 """For one term, other than random effects."""
-_QUANTILES = {1: 11, 2: 5}
+_MOST_WHOLE_NUMBERS = 120
+"""A term of one whole number, such as an age, has a line for each of up to so many values."""
+_QUANTILES = {1: GRID_POINTS, 2: 5}
 """Along a number with many values, by how many variables its term has. With more, it takes 3."""
 
 
@@ -180,8 +182,8 @@ class _Tariff:
         grid = np.unique(x)
         weighted = {"weights": self.exposures, "method": "inverted_cdf"}
         base = 0.0 if np.isin(grid, (0, 1)).all() else np.quantile(x, 0.5, **weighted)  # type: ignore[call-overload]
-        is_few = len(grid) <= (GRID_POINTS if quantiles == _QUANTILES[1] else quantiles)
-        if not is_few:
+        is_listed = quantiles == _QUANTILES[1] and not (grid % 1).any()
+        if len(grid) > (_MOST_WHOLE_NUMBERS if is_listed else quantiles):
             grid = np.r_[grid[[0, -1]], np.quantile(x, np.linspace(0, 1, quantiles), **weighted)]  # type: ignore[call-overload]
         grid = np.union1d(grid, [base])
         nearest = np.searchsorted((grid[1:] + grid[:-1]) / 2, x)
@@ -192,8 +194,8 @@ class _Tariff:
         table, x = kept_rows(self.frame.table, self.frame), self.frame.vector(variable)
         if len(variable.columns) != 1 or table.is_factor(variable.columns[0]) or np.isin(grid, (0, 1)).all():
             return [as_level(value) for value in grid]
-        column = pd.Series(table.column(variable.columns[0])).reset_index(drop=True)
-        return [as_level(column[x == value].min()) for value in grid]
+        rows = np.flatnonzero(np.isin(x, grid))
+        return list(map(as_level, pd.Series(table.take(rows).column(variable.columns[0])).groupby(x[rows]).min()))
 
 
 def _factors(design: Design) -> Iterator[Factor]:

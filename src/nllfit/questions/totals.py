@@ -16,10 +16,11 @@ from nllfit.families.distribution import Distribution
 from nllfit.families.support import COUNT, NON_NEGATIVE, POSITIVE, REAL, Support
 from nllfit.fits import applying
 from nllfit.fits.record import Record
-from nllfit.formula.frame import Variable, read_frame
+from nllfit.formula.frame import Variable
+from nllfit.learning.recalibration.derived import Derived
 from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.checking import require_whole
-from nllfit.questions.columns import Rows, kept_rows, needed_variables, part_of, unfamiliar_gaps
+from nllfit.questions.columns import Rows, kept_rows, part_of, predictable, unfamiliar_gaps
 from nllfit.questions.compound import of_one_claim
 from nllfit.questions.portfolio import DRAWS, Book, Portfolio
 from nllfit.questions.tabulated import Curve, Tabulated
@@ -71,8 +72,8 @@ class _Found(NamedTuple):
 
 
 def _of_block(record: Record, severity: Record | None, weights: Any, seed: int, table: Table) -> _Found:
-    variables = [variable for each in filter(None, [record, severity]) for variable in needed_variables(each)]
-    frame = read_frame(table, variables, weights)
+    records = list(filter(None, [record, severity]))
+    frame = predictable(records, table, weights)
     if not frame.n_rows:
         return _Found(0, 0, [], [], Counter())
     unfamiliar = unfamiliar_gaps(record, frame) + applying.count_unfamiliar(record, frame, with_dropped=False)
@@ -85,7 +86,9 @@ def _of_block(record: Record, severity: Record | None, weights: Any, seed: int, 
     observations = frequencies.sum()
     if severity and observations <= _MOST_DRAWN:
         observations *= max(applying.predict(record, book.table).quantile(1 - 1e-6).max(), 1)
-    if observations <= _MOST_DRAWN and not (frequencies % 1).any():
+    # Each draw of a blend or a calibrated model takes a search for a quantile, which is too slow for so many.
+    is_searched = any(isinstance(applying.predict(each, book.table.take(np.arange(1))), Derived) for each in records)
+    if observations <= _MOST_DRAWN and not (frequencies % 1).any() and not is_searched:
         return _Found(observations, int(is_average), [book], [], unfamiliar)
     slices = np.array_split(np.arange(frame.n_rows), 1 + frame.n_rows // _SLICE)
     books = (book._replace(table=part_of(book.table, at), weights=frequencies[at], sizes=sizes[at]) for at in slices)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_PANELS = 18
-_POINTS = 36
+_POINTS = 32
 _ROWS_WITH_GRADIENTS, _ROWS_WITHOUT = 4000, 300
 """So many stand for all. A network or a Gaussian process costs far more a row."""
 _CELLS, _NEAR = 40, 0.06
@@ -121,7 +121,7 @@ def draw_effect(axes: Axes, record: Record, inputs: Inputs, effect: Effect, leve
         curves.append(curve)
     if _is_flattened(grid, np.array(curves)):
         canvas.log_scale(axes, "y")
-    _show_the_data(axes, grid, inputs.weights)
+    _show_the_data(axes, grid, inputs.exposures)
     if by is not None:
         canvas.legend(axes, lines, by)
     return grid.label(axes, f"{name_of(of)}, with its {100 * level:g}% interval", note)

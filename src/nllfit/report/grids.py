@@ -15,6 +15,7 @@ from nllfit.fits.applying import formula_sides, input_columns
 from nllfit.fits.record import Record
 from nllfit.formula.expressions import column_name, evaluate
 from nllfit.formula.frame import Frame, Variable
+from nllfit.questions.relativities import exposures
 from nllfit.report import canvas
 from nllfit.tables.columns import sort_levels
 from nllfit.tables.source import open_table
@@ -81,7 +82,7 @@ class Inputs:
             raise InputError("No row has all of the model's inputs, so there is nothing to draw.")
         self.table = frame.table if frame.kept is None else frame.table.take(frame.kept)
         self.weights, self.names, self.sides = frame.weights, input_columns(record), formula_sides(record)
-        self._response = record.response
+        self.exposures, self._response = exposures(record, frame), record.response
         own = {name for variable in record.fit.predictor.variables for name in variable.columns}
         self.is_single = len(own) == 1 and own <= set(self.drawable)
         """Whether one column is all that the parameters depend on."""
@@ -117,7 +118,7 @@ class Inputs:
         if name in self._stepped or (len(x) <= FEW_VALUES and not (x % 1).any()):
             x = x[np.unique(np.linspace(0, len(x) - 1, points).round().astype(int))]
         elif len(x):  # The quantiles give detail where a skewed input has most of its rows.
-            x = np.union1d(np.linspace(x[0], x[-1], points), np.quantile(x, np.linspace(0, 1, points // 3)))
+            x = np.union1d(np.linspace(x[0], x[-1], points), np.nanquantile(values, np.linspace(0, 1, points // 2)))
         return Grid(name, x, x, values, is_date=self.table.column(name).dtype.kind == "M")
 
     def settings(self, name: str) -> dict[str, Any]:
@@ -139,10 +140,10 @@ class Inputs:
         return {canvas.span(x[part].min(), x[part].max(), grid.is_date): part for part in parts}
 
     def some(self, count: int) -> tuple[Table, Array]:
-        """Rows that stand for all, with their weights."""
+        """Rows that stand for all, with their weights, which include any exposure."""
         if self.table.n_rows <= count:
-            return self.table, self.weights
-        chances = self.weights / self.weights.sum()
+            return self.table, self.exposures
+        chances = self.exposures / self.exposures.sum()
         rows = np.random.default_rng(0).choice(len(chances), count, replace=bool(np.ptp(chances)), p=chances)
         return self.table.take(rows), np.ones(count)
 
