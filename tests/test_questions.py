@@ -1,5 +1,6 @@
 """Averages, contrasts, tests of terms, rating tables and explanations, against statsmodels and closed forms."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,6 +80,7 @@ def test_weights_are_repeated_rows_and_blocks_add_up(table, tmp_path):
     for number, part in enumerate((table[:7], table[7:])):
         part.to_parquet(tmp_path / f"{number}.parquet")
     assert_allclose(model.contrast(nf.File(tmp_path, stream=True), "g", by="h"), expected, rtol=1e-6)
+    assert_allclose(model.average(dd.from_pandas(table, 3), at="x"), model.average(table, at="x"), rtol=1e-6)
 
 
 def test_a_contrast_between_groups_has_their_degrees_of_freedom():
@@ -103,6 +105,17 @@ def test_a_step_is_not_taken_for_a_steep_slope(table):
     data = table.assign(y=table.y + table.k)
     slope = nf.fit("y ~ I(k >= 3)", data).contrast(data, "k")["estimate"].item()
     assert 0.3 < slope < 1.2
+
+
+def test_a_function_is_asked_as_its_additive_twin_is(table):
+    def line(values, columns):
+        return {"mu": values["a"] + values["b"] * columns["x"] + values["c"] * columns["z"], "sigma": values["s"]}
+
+    own = nf.fit("y ~ x + z", table, method=nf.Function(line, {"a": 0, "b": 0, "c": 0, "s": nf.Positive(1)}))
+    twin = nf.fit("y ~ x + z", table)
+    for ask in (lambda m: m.contrast(table, "z"), lambda m: m.average(table, 0.9, by="g")):
+        assert_allclose(ask(own), ask(twin), rtol=0.02, atol=1e-4)
+    assert_allclose(own.explain(table[:50]), twin.explain(table[:50]), atol=1e-5)
 
 
 def test_a_gaussian_process_has_errors_from_joint_draws(table):
@@ -198,6 +211,7 @@ def test_bad_questions_name_their_cause(table):
         (lambda: model.average(table, at={"x": range(20_000)}), "limit is 10,000"),
         (lambda: model.contrast(table, "x", pairs=True), "is a number"),
         (lambda: model.contrast(table, "g", ratio=True), "above 0"),
+        (lambda: nf.fit("count ~ x", table, "poisson").average(table, lambda d: d.median()), "moves in steps"),
         (lambda: model.explain(table, "mean"), "no parameter 'mean'"),
     ):
         with pytest.raises(nf.InputError, match=message):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from math import prod
+from operator import length_hint
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -136,6 +137,7 @@ def as_names(names: Names, argument: str) -> list[str]:
 
 
 def _listed(name: str, values: Any) -> list[Any]:
+    _require_few(length_hint(values))
     listed = pd.Series(list(values) if pd.api.types.is_list_like(values) else [values])
     if listed.empty or listed.isna().any():
         raise InputError(f"at needs one or more values for {name!r}, and none may be missing.")

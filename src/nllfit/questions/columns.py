@@ -13,7 +13,7 @@ from nllfit.blocks import Blocks, lots
 from nllfit.errors import InputError, unknown
 from nllfit.fits import applying
 from nllfit.fits.record import Record
-from nllfit.formula.frame import Frame, Variable
+from nllfit.formula.frame import Frame, Variable, read_frame
 from nllfit.plumbing.arrays import Floats
 from nllfit.tables.columns import Level, merge_orders, sort_levels
 from nllfit.tables.source import open_source

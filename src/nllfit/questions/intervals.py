@@ -80,16 +80,18 @@ def coefficient_places(record: Record, predictor: HasTerms) -> Ints:
     return np.array([places[name] for name in zip(table.parameters, table.terms, strict=True)], np.intp)
 
 
-def degrees_of(record: Record, gradients: Floats, otherwise: float) -> Floats:
+def degrees_of(record: Record, gradients: Floats, otherwise: float, places: Ints | slice = slice(None)) -> Floats:
     """For each gradient, the harmonic mean of its coefficients' degrees of freedom, weighted by their variances.
 
     A contrast between groups thus has as few as there are groups, and one within them as many as there are rows.
+    The gradients are in the coefficients at `places`.
     """
     predictor, degrees = record.fit.predictor, record.fit.basis.degrees
     if not isinstance(predictor, HasTerms) or degrees is None:
         return np.full(len(gradients), otherwise)
-    places = coefficient_places(record, predictor)
-    shares = gradients[:, places] ** 2 * predictor.coefficient_covariance.diagonal[places]
+    listed, (variances, ratios) = coefficient_places(record, predictor), np.zeros((2, len(predictor.estimates)))
+    variances[listed] = predictor.coefficient_covariance.diagonal[listed]
     with np.errstate(all="ignore"):
-        found = shares.sum(axis=1) / (shares @ np.nan_to_num(1 / degrees))
+        ratios[listed] = np.nan_to_num(variances[listed] / degrees)
+        found = (gradients**2 @ variances[places]) / (gradients**2 @ ratios[places])
     return np.where(np.isnan(found), otherwise, found)

@@ -99,9 +99,8 @@ class Portfolio(NamedTuple):
             jumps = _jumps(severity, table, weights * means, costs, sizes, 0 * sizes)
             events, extra = weights @ means, float(weights @ ((variances - means) * costs**2))
         sums = tuple(weighted_sums(each, table, own, "mean", [as_they_are])[0] for each, own in shares)
-        of_groups = reduce(
-            add, (_of_new_groups(each, table, own, weights, seed + j) for j, (each, own) in enumerate(shares))
-        )
+        drawn = [_of_new_groups(each, table, own, weights, seed + j) for j, (each, own) in enumerate(shares)]
+        of_groups = sum((draws for draws, _ in drawn), np.zeros(1)), sum(variance for _, variance in drawn)
         degrees = Glimpse.of(record, table, "mean").degrees
         return Portfolio(jumps, 0.0, events, extra, dominant, *of_groups, sums, degrees)._thinned()
 
@@ -111,8 +110,17 @@ class Portfolio(NamedTuple):
 
     def _plus(self, other: "Portfolio") -> "Portfolio":
         jumps = _Jumps(*map(np.concatenate, zip(self.jumps, other.jumps, strict=True)))
-        totals = (ours + theirs for ours, theirs in zip(self[1:-2], other[1:-2], strict=True))  # type: ignore[operator]
-        return Portfolio(jumps, *totals, add(self.sums, other.sums), self.degrees)._thinned()  # type: ignore[call-arg]
+        return Portfolio(
+            jumps,
+            self.normal_variance + other.normal_variance,
+            self.events + other.events,
+            self.extra_variance + other.extra_variance,
+            self.dominant + other.dominant,
+            self.of_groups + other.of_groups,
+            self.of_groups_alone + other.of_groups_alone,
+            add(self.sums, other.sums),
+            self.degrees,
+        )._thinned()
 
     def _thinned(self) -> "Portfolio":
         """With only the largest deviations as jumps."""

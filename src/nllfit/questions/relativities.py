@@ -22,7 +22,7 @@ from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.questions.averages import index_of
 from nllfit.questions.columns import GRID_POINTS, Rows, kept_rows, needed_variables
 from nllfit.questions.groups import group_effects
-from nllfit.questions.intervals import coefficient_places, multiple
+from nllfit.questions.intervals import degrees_of, multiple
 from nllfit.questions.term_tests import whole_terms
 from nllfit.tables.columns import Labels, as_level
 from nllfit.tables.table import Table
@@ -52,6 +52,7 @@ class _Lines(NamedTuple):
     names: list[Any]
     effects: Floats
     errors: Floats
+    degrees: Floats
     exposures: Floats
 
 
@@ -75,9 +76,9 @@ def relativities(record: Record, data: Any, of: str | None, weights: Any, level:
         parts[name] = tariff.of_groups(of, own[0][0]) if isinstance(own[0][0], RandomEffects) else tariff.of_term(own)
     lines = [tariff.base(linear_predictor), *parts.values()]
     keys = [(term, name) for term, part in zip(["base", *parts], lines, strict=True) for name in part.names]
-    effects, errors, shares = (np.concatenate([part[j] for part in lines]) for j in (1, 2, 3))
+    effects, errors, degrees, shares = (np.concatenate([part[j] for part in lines]) for j in range(1, 5))
 
-    margins = multiple(level, _degrees(record, predictor, of)) * errors
+    margins = multiple(level, degrees) * errors
     scale = (
         LOG if parameter.link.name == LOG.name else IDENTITY
     )  # Off the log link, all the lines add up on the link's scale.
@@ -102,15 +103,6 @@ def units(record: Record, frame: Frame) -> Floats:
         for code in side.offsets:
             sizes = sizes * np.exp(frame.vector(read[code]))
     return sizes
-
-
-def _degrees(record: Record, predictor: HasTerms, label: str) -> float:
-    """The fewest that any of the parameter's coefficients has."""
-    if (degrees := record.fit.basis.degrees) is None:
-        return np.inf
-    is_own = np.equal(record.fit.tables["coefficients"].parameters, label)
-    is_estimable = predictor.coefficient_covariance.diagonal[coefficient_places(record, predictor)] > 0
-    return float(np.nanmin(degrees[is_own & is_estimable], initial=np.inf))
 
 
 @dataclass(frozen=True)
@@ -150,7 +142,9 @@ class _Tariff:
         names = [name + f", {effect}" * (effect != "Intercept") for effect in term.effect_names for name in levels]
         shares = np.bincount(term.grouping.codes(self.frame), self.exposures, count + 1)[:count]
         estimates, errors = np.hstack([(each.estimates, each.errors) for each in own])
-        return _Lines(names, estimates, errors, np.tile(shares, len(term.effect_names)))
+        return _Lines(
+            names, estimates, errors, np.full(len(names), max(count - 1, 1)), np.tile(shares, len(term.effect_names))
+        )
 
     def base(self, linear_predictor: int) -> _Lines:
         """With every term tabulated so far at its base, and no offset."""
@@ -160,9 +154,10 @@ class _Tariff:
         columns, places = np.array([list(entries.values())]), np.array(list(entries), np.intp)
         return _Lines([""], *self._effects(columns, places), np.array([self.exposures.sum()]))
 
-    def _effects(self, columns: Floats, places: Ints) -> tuple[Floats, Floats]:
+    def _effects(self, columns: Floats, places: Ints) -> tuple[Floats, Floats, Floats]:
         variances = np.einsum("ij,ij->i", columns @ self.predictor.coefficient_covariance.among(places), columns)
-        return columns @ self.predictor.estimates[places], np.sqrt(np.maximum(variances, 0))
+        degrees = degrees_of(self.record, columns, np.inf, places)
+        return columns @ self.predictor.estimates[places], np.sqrt(np.maximum(variances, 0)), degrees
 
     def _axis(self, variable: Variable, design: Design, quantiles: int) -> _Axis:
         if factor := next((factor for factor in _factors(design) if factor.variable == variable), None):

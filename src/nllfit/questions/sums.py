@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
@@ -65,6 +66,8 @@ def weighted_sums(
         if has_gradients(predictor):
             steps = difference_steps(predictor, family, frame, located.centre) if steps is None else steps
             slopes = forward_slopes(at, located.centre, found, steps)
+            if callable(of) and family.support.discrete:
+                _require_no_steps(found, slopes)
             slopes *= shares[:, None]
             moves.append(predictor.pull_back(frame, slopes))
         elif _has_members(family, located):
@@ -95,6 +98,11 @@ def quantity_at(record: Record, family: Family, given: Params, of: Of, located: 
     if centre.ndim == 2:
         return _plain(family, given, of, centre)
     return np.mean([_plain(family, given, of, eta) for eta in centre.swapaxes(0, 1)], axis=0)
+
+
+def _require_no_steps(found: Floats, slopes: Floats) -> None:
+    if found.any() and not (found % 1).any() and slopes.any(axis=1).mean() < 0.5:
+        raise InputError("That quantity moves in steps, as a count's quantiles do, so it has no standard error.")
 
 
 def _plain(family: Family, given: Params, of: Of, eta: Floats) -> Floats:

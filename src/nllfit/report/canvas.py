@@ -68,9 +68,22 @@ def as_written(*texts: Any) -> None:
 
 def label(axes: Axes, x: str, y: str, note: str = "") -> Axes:
     as_written(axes.set_xlabel(shortened(x)), axes.set_ylabel(shortened(y, 40)))
+    for axis in (axes.xaxis, axes.yaxis):
+        _group_digits(axis)
     if note:
         as_written(axes.set_title(shortened(note, 70), loc="left", fontsize="small", color=GREY))
     return axes
+
+
+def _group_digits(axis: Any) -> None:
+    """Large numbers are written out, and few enough not to touch. Ticks that are names or dates are left alone."""
+    ticker = matplotlib("ticker")
+    if (
+        type(axis.get_major_formatter()) is ticker.ScalarFormatter
+        and 1e4 < np.abs(axis.get_view_interval()).max() < 1e10
+    ):
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.12g}"))
 
 
 def name_ticks(axes: Axes, names: list[Any]) -> None:

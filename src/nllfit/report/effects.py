@@ -27,7 +27,7 @@ MOST_PANELS = 18
 _POINTS = 32
 _ROWS_WITH_GRADIENTS, _ROWS_WITHOUT = 4000, 300
 """So many stand for all. A network or a Gaussian process costs far more a row."""
-_CELLS, _NEAR = 40, 0.06
+_CELLS, _NEAR = 48, 0.04
 """A map's cells along each side, and how far one may lie from the data, as a share of that side."""
 _FLATTENING = 6.0
 """A positive curve that reaches this many times its height among most of the rows is drawn on a log scale."""
