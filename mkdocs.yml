@@ -58,6 +58,7 @@ nav:
       - families.md
       - formulas.md
       - smooths.md
+      - boosting.md
       - networks.md
       - gaussian-processes.md
       - series.md
@@ -67,6 +68,7 @@ nav:
       - uncertainty.md
       - questions.md
       - checking.md
+      - combining.md
       - saving.md
       - trouble.md
   - Reference:

@@ -144,7 +144,7 @@ def test_what_is_refused(table):
     for attempt, message in [
         (lambda: Regressor(formula="y ~ x").fit(inputs, table.y), "leave out the left side"),
         (lambda: Classifier("poisson").fit(inputs, table.k), "no classes"),
-        (lambda: Classifier("auto").fit(inputs, table.k), "Use categorical, or ordinal"),
+        (lambda: Regressor(method="boosting").set_params(method__rate=1), "no boosting option 'rate'"),
         (lambda: classifier.predict(gappy), "missing value"),
         (lambda: nll_scorer(classifier, gappy, table.h), "not scored"),
         (lambda: crps_scorer(classifier, inputs, table.h), "no CRPS"),
@@ -155,3 +155,22 @@ def test_what_is_refused(table):
     ]:
         with pytest.raises(nf.InputError, match=message):
             attempt()
+
+
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+def test_a_search_varies_the_options_of_a_method(table):
+    estimator = Regressor(method=nf.Boosting(members=2, rounds=20))
+    assert estimator.get_params()["method__rounds"] == 20
+    search = GridSearchCV(estimator, {"method__learning_rate": [1e-4, 0.3]}, scoring=nll_scorer, cv=2)
+    X = table[["x"]].to_numpy(copy=True)
+    X[0] = np.nan
+    assert search.fit(X, table.x).best_estimator_.method == nf.Boosting(0.3, members=2, rounds=20)
+    assert estimator.method.learning_rate is None
+    assert Regressor().set_params(method="network", method__members=2).method == nf.Network(members=2)
+
+
+def test_a_classifier_chooses_its_family(table):
+    grades = pd.qcut(table.x + np.random.default_rng(0).logistic(size=len(table)), 4, labels=list("dcba"))
+    assert Classifier("auto").fit(table[["x"]], grades).model_.family.name == "ordinal"
+    unordered = Classifier("auto").fit(table[["x"]], grades.cat.codes.to_numpy())
+    assert unordered.model_.family.name == "categorical" and unordered.predict_proba(table[["x"]]).shape[1] == 4

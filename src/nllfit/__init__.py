@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nllfit.api import blend as blend
     from nllfit.api import fit as fit
     from nllfit.api import load as load
+    from nllfit.combining.auto import Auto as Auto
     from nllfit.families.base import Family as Family
     from nllfit.families.distribution import Distribution as Distribution
     from nllfit.families.distribution.stated import distribution as distribution
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nllfit.forecaster import Forecaster as Forecaster
     from nllfit.forecaster import fit_series as fit_series
     from nllfit.methods.additive import Additive as Additive
+    from nllfit.methods.boosting import Boosting as Boosting
     from nllfit.methods.function import Between as Between
     from nllfit.methods.function import Function as Function
     from nllfit.methods.function import Linked as Linked
@@ -51,6 +53,8 @@ _HOMES = {
     "distribution": "families.distribution.stated",
     "Additive": "methods.additive",
     "Network": "methods.network",
+    "Auto": "combining.auto",
+    "Boosting": "methods.boosting",
     "GaussianProcess": "methods.gp",
     "Function": "methods.function",
     "Positive": "methods.function",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nllfit.combining.auto import Auto
 from nllfit.errors import InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
@@ -11,10 +12,15 @@ from nllfit.fits.hold_out import HoldOut
 from nllfit.fits.problem import Problem
 from nllfit.fits.record import Method, Record
 from nllfit.formula.parser import parse_formula
-from nllfit.methods import get_method
+from nllfit.methods import METHODS, get_method
 from nllfit.model import Model
 from nllfit.plumbing.checking import require_whole
 from nllfit.plumbing.progress import progress_bar
+
+
+def any_method(method: str | Method) -> Method:
+    """One of the methods, or "auto", which stands above them."""
+    return get_method(method, METHODS | {Auto.name: Auto})
 
 
 def fit_model(
@@ -30,7 +36,7 @@ def fit_model(
 ) -> Model:
     """Warnings are only kept in the model. `.` leaves out the `reserved` columns, and a hold-out's group."""
     require_whole("The seed", seed, 0)
-    chosen, parsed = get_method(method), parse_formula(formula)
+    chosen, parsed = any_method(method), parse_formula(formula)
     if hold_out.given and not chosen.holds_rows_out:
         raise InputError(_nothing_held_out(chosen, hold_out))
     with progress_bar("Fitting"):

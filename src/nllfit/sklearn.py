@@ -26,6 +26,7 @@ from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.families.support import BINARY
 from nllfit.fits.record import Method
+from nllfit.fitting import any_method
 from nllfit.formula.frames import Tally
 from nllfit.formula.parser import parse_formula
 from nllfit.report.cases import Cases, left_out
@@ -56,10 +57,26 @@ class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.formula is None
-        tags.input_tags.allow_nan = str(self.method).startswith("network")
+        tags.input_tags.allow_nan = (method := _known_method(self.method)) is not None and method.takes_gaps
         return tags
 
-    def _fit(self, X: Any, y: Any, weights: ArrayLike | None, groups: Any, X_val: Any, y_val: Any) -> Self:
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, a method object's options are there too, as `method__learning_rate` and the like."""
+        options = self.method.all_options() if deep and isinstance(self.method, Method) else {}
+        return super().get_params(deep) | {f"method__{name}": value for name, value in options.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """An option of the method gives a new method object, whether the old one was an object or a name."""
+        of_method = [name for name in params if name.startswith("method__")]
+        options = {name.removeprefix("method__"): params.pop(name) for name in of_method}
+        super().set_params(**params)
+        if options:
+            self.method = any_method(self.method).with_options(**options)
+        return self
+
+    def _fit(
+        self, family: str | Family, X: Any, y: Any, weights: ArrayLike | None, groups: Any, X_val: Any, y_val: Any
+    ) -> Self:
         table = self._inputs(X, reset=True)
         self._response = _unused_name("y", table)
         data, group, validation = self._labelled(table, y), None, None
@@ -75,7 +92,7 @@ class _Estimator(BaseEstimator):
         self.model_ = fit(
             self._whole_formula(self._response),
             data,
-            self.family,
+            family,
             method=self.method,
             weights=weights,
             group=group,
@@ -147,14 +164,19 @@ class Regressor(RegressorMixin, _Estimator):
         y_val: ArrayLike | None = None,
     ) -> Self:
         """The weights are frequencies. `groups`, and `X_val` with `y_val`, are `nllfit.fit`'s group and validation."""
-        return self._fit(X, _target(y), sample_weight, groups, X_val, None if y_val is None else _target(y_val))
+        return self._fit(
+            self.family, X, _target(y), sample_weight, groups, X_val, None if y_val is None else _target(y_val)
+        )
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._distribution(X).mean()
 
 
 class Classifier(ClassifierMixin, _Estimator):
-    """The families categorical, bernoulli and ordinal as a classifier. It takes the arguments of `Regressor`."""
+    """The families categorical, bernoulli and ordinal as a classifier. It takes the arguments of `Regressor`.
+
+    The family "auto" is categorical, or for an ordered pandas categorical, whichever of that and ordinal does better.
+    """
 
     def __init__(
         self,
@@ -182,9 +204,7 @@ class Classifier(ClassifierMixin, _Estimator):
         y_val: ArrayLike | None = None,
     ) -> Self:
         """As in `Regressor`. An ordinal family takes its order from a pandas categorical, or from numbers."""
-        if is_auto(self.family):
-            raise InputError("A Classifier has no family 'auto'. Use categorical, or ordinal for ordered classes.")
-        family, values = get_family(self.family), _target(y)
+        family, values = get_family("categorical" if is_auto(self.family) else self.family), _target(y)
         if not family.has_classes:
             raise InputError(f"The family {family} has no classes. Use Regressor, or the family categorical.")
         check_classification_targets(values)
@@ -198,7 +218,9 @@ class Classifier(ClassifierMixin, _Estimator):
             y = pd.Series(pd.Categorical.from_codes(self.classes_.searchsorted(values), names))
         is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
         y_val = None if y_val is None else _target(y_val)
-        return self._fit(X, pd.Series(y) if is_declared else values, sample_weight, groups, X_val, y_val)
+        has_choice = is_auto(self.family) and is_declared and y.dtype.ordered and len(self.classes_) > 2  # type: ignore[union-attr]
+        chosen = "auto" if has_choice else family
+        return self._fit(chosen, X, pd.Series(y) if is_declared else values, sample_weight, groups, X_val, y_val)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """In the order of `classes_`. A class whose rows all had no weight has no chance."""
@@ -321,5 +343,12 @@ def _known_family(family: Any) -> Family | None:
     """Tags are read before `fit`, which is where a wrong family is to be reported."""
     try:
         return get_family(family)
+    except InputError:
+        return None
+
+
+def _known_method(method: Any) -> Method | None:
+    try:
+        return any_method(method)
     except InputError:
         return None

@@ -36,8 +36,10 @@ def print_warning(message: str | None) -> None:
 def fit(
     data: Data,
     formula: Annotated[str, typer.Argument(help="Such as 'rent ~ area + location; sigma ~ area'.")],
-    family: Annotated[str, typer.Option(help="See 'nllfit families'.")] = "normal",
-    method: Annotated[str, typer.Option(help="Such as 'additive(errors=robust)'.")] = "additive",
+    family: Annotated[str, typer.Option(help="See 'nllfit families', or give 'auto'.")] = "normal",
+    method: Annotated[
+        str, typer.Option(help="Such as 'additive(errors=robust)', 'boosting' or 'auto(budget=60)'.")
+    ] = "additive",
     weights: Weights = None,
     group: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out rows with one value together.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out the latest rows.")] = None,

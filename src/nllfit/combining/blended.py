@@ -108,6 +108,12 @@ class BlendPredictor(Predictor):
         return lower, upper
 
 
+def predict_frame(predictor: Predictor, family: Family, frame: Frame, given: Params) -> Distribution:
+    """For the rows that a frame kept, and no others."""
+    table = frame.table if frame.kept is None else frame.table.take(frame.kept)
+    return predictor.predict(family, replace(frame, table=table, kept=None), given, False)
+
+
 def _records(fields: dict[str, NDArray[Any]]) -> NDArray[Any]:
     rows = len(next(iter(fields.values())))
     records = np.empty(rows, [(name, values.dtype, values.shape[1:]) for name, values in fields.items()])

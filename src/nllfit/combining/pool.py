@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nllfit.families import numerics
-from nllfit.families.base import Family, Params
+from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths.special import Tails, from_smaller_tail
-from nllfit.learning.recalibration.derived import RowFamily, at_rows, bulk_of, limits_of
+from nllfit.learning.recalibration.derived import RowFamily, at_rows, bulk_of, limits_of, mean_of, variance_of
 from nllfit.plumbing.arrays import Floats, Ints
 
 _ROUNDS, _SETTLED = 2000, 1e-6
@@ -34,7 +34,7 @@ class Pool(RowFamily):
         super().__init__(like)
         self._entries = entries
         shares = np.array([e.share * np.append(e.distribution._known, False)[e.places] for e in entries])
-        self.known = shares.any(axis=0)
+        self.known = shares.sum(axis=0) > 0
         self._shares = shares / np.where(self.known, shares.sum(axis=0), 1)
         with np.errstate(all="ignore"):
             lowers, uppers = self._each(np.arange(len(self.known)), limits_of, results=2, absent=np.nan)
@@ -71,20 +71,12 @@ class Pool(RowFamily):
         return centre, spread
 
     def mean(self, row: Ints) -> Floats:
-        return (self._shares[:, row] * self._each(row, _mean)[0]).sum(axis=0)
+        return (self._shares[:, row] * self._each(row, mean_of)[0]).sum(axis=0)
 
     def variance(self, row: Ints) -> Floats:
-        means, variances, shares = self._each(row, _mean)[0], self._each(row, _variance)[0], self._shares[:, row]
+        means, variances, shares = self._each(row, mean_of)[0], self._each(row, variance_of)[0], self._shares[:, row]
         pooled = (shares * (variances + (means - (shares * means).sum(axis=0)) ** 2)).sum(axis=0)
         return np.where(np.isinf(variances).any(axis=0), np.inf, pooled)
-
-
-def _mean(family: Family, params: Params) -> Floats:
-    return family.mean(**numerics.natural(params))
-
-
-def _variance(family: Family, params: Params) -> Floats:
-    return family.variance(**numerics.natural(params))
 
 
 def best_shares(losses: Floats, weights: Floats, prior_rows: float = 0.0) -> Floats:

@@ -1,11 +1,15 @@
-"""What the user says about holding rows out inside a fit."""
+"""What the user says about holding rows out inside a fit, and what the fit then predicts for those rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from nllfit.errors import InputError
+from nllfit.families.distribution import Distribution
+from nllfit.families.observed import Observed
 from nllfit.formula.expressions import quote
-from nllfit.formula.frame import Variable, infer_variable
+from nllfit.formula.frame import Frame, Variable, infer_variable
+from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.tables.table import Table
 
 
@@ -43,3 +47,21 @@ class HoldOut:
         if self.time is not None:
             return [Variable(quote(self.time), infer_variable(quote(self.time), table).kind, optional=True)]
         return []
+
+
+class OutOfFold(NamedTuple):
+    """Predictions of rows by the part of a fit that did not see them."""
+
+    rows: Ints
+    """Their places in the table, or in the validation data if there are any."""
+    predicted: Distribution
+    observed: Observed
+    units: Floats | None = None
+    """A key for each, which rows that were held out together share."""
+    folds: Sequence[Ints] = ()
+    """The rows of the table that each member held out."""
+
+
+def table_rows(frame: Frame, rows: Ints) -> Ints:
+    """The places in the table of some of a frame's rows."""
+    return rows if frame.kept is None else frame.kept[rows]

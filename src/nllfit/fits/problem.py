@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Iterable
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from nllfit.blocks import add
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.fits.familiar import Familiar, Range, merge_ranges, ranges_in
-from nllfit.fits.hold_out import HoldOut
+from nllfit.fits.hold_out import HoldOut, OutOfFold
 from nllfit.fits.outcome import Outcome
 from nllfit.fits.sketch import MOST_SKETCHED_ROWS, Sketch
 from nllfit.formula.frame import Frame, Variable, read_frame
@@ -64,11 +65,22 @@ class Problem:
         self.fingerprint: list[float] = []
         self.ranges: dict[Variable, Range] = {}
         """Of each numeric variable that was read."""
+        self.out_of_fold: OutOfFold | None = None
+        """A method that holds rows out leaves this, by which it can be weighed against another."""
+        self.deadline = np.inf
+        """The `time.monotonic` by which a learner is to stop."""
 
     @property
     def family(self) -> Family:
         """The family that the rows follow. Its classes, and so the widths of its parameters, are known after `read`."""
         return self.outcome.family
+
+    def variant(self, weights: Any = None, hold_out: HoldOut | None = None) -> "Problem":
+        """A copy, before `read`, for one of several methods to fit. It may have other weights, or another hold-out."""
+        other = copy(self)
+        other.weights = self.weights if weights is None else weights
+        other.hold_out, other.warnings = hold_out or self.hold_out, []
+        return other
 
     def read(self, variables: Iterable[Variable]) -> Frames:
         """The response and these variables, in the rows that have them all."""

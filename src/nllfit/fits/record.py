@@ -1,8 +1,11 @@
 """What a method is given, and the record that it returns."""
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
+import numpy as np
+
+from nllfit.errors import unknown
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
 from nllfit.fits.familiar import Familiar
@@ -102,6 +105,8 @@ class Method:
     """What its fit holds. Naming it here imports it, so that a saved model opens without importing JAX."""
     works_in_blocks: ClassVar[bool] = False
     """Whether it can fit streamed files and Dask frames. Any other method is refused them before they are read."""
+    takes_gaps: ClassVar[bool] = False
+    """Whether it keeps rows with missing inputs."""
 
     @property
     def holds_rows_out(self) -> bool:
@@ -115,7 +120,18 @@ class Method:
 
     def options(self) -> dict[str, Any]:
         """The arguments that make this method again, without those left at their defaults."""
-        return {}
+        own: tuple[Field[Any], ...] = fields(self) if is_dataclass(self) else ()
+        chosen = {each.name: value for each in own if (value := getattr(self, each.name)) != each.default}
+        return {name: value.item() if isinstance(value, np.generic) else value for name, value in chosen.items()}
+
+    def all_options(self) -> dict[str, Any]:
+        """Those left at their defaults too."""
+        return {each.name: getattr(self, each.name) for each in fields(self)} if is_dataclass(self) else {}
+
+    def with_options(self, **options: Any) -> Self:
+        for name in options.keys() - self.all_options():
+            raise unknown(f"{self.name} option", name, self.all_options())
+        return type(self)(**self.all_options() | options)
 
     def fit(self, problem: Problem) -> Fit:
         raise NotImplementedError

@@ -1,12 +1,10 @@
 """Judging and calibrating an ensemble on rows that its members were not trained on."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Floats
 from nllfit.families.distribution.ensemble import Ensemble
@@ -52,17 +50,8 @@ class Calibration:
         logliks = row_logliks(self.family, self.head.raw(outputs, self.offsets[:, None]), self.observed)
         return -float(np.average(np.fmax(logliks, self._floor) + self._constants, weights=self.observed.weights))
 
-    def scores(self, outputs: Floats) -> dict[str, float]:
-        """The NLL, and where y is a number seen exactly, the RMSE and the share inside a central 90% interval."""
-        scores, seen = {"nll": self.nll(outputs)}, self.observed
-        if not (seen.censored or seen.truncated or self.family.has_classes):
-            predicted = Ensemble(self.family, self.head.raw(outputs, self.offsets[:, None]), seen.given)
-            y = seen.y / seen.given.get("count", 1)
-            with suppress(InputError):  # A user's own family may state no mean and no tails.
-                scores["rmse"] = np.average((y - predicted.mean()) ** 2, weights=seen.weights) ** 0.5
-                lower, upper = predicted.quantiles([0.05, 0.95]).T
-                scores["coverage"] = np.average((lower <= y) & (y <= upper), weights=seen.weights)
-        return scores
+    def predicted(self, outputs: Floats) -> Ensemble:
+        return Ensemble(self.family, self.head.raw(outputs, self.offsets[:, None]), self.observed.given)
 
     def best(self, outputs: Floats, rounds: int = 50) -> tuple[Floats, float]:
         """The shift of the outputs with the least NLL, and that NLL. Each search starts where the last one ended."""

@@ -70,7 +70,7 @@ def learn_head(family: Family, observed: Observed, offsets: Floats, fixed: Colle
     probe = _Probe(
         family, start + offsets.mean(axis=0), unit, {n: v.max(keepdims=True) for n, v in observed.given.items()}
     )
-    return Head(start, unit, probe.walls(_recording_step(family, observed)), probe.widening())
+    return Head(start, unit, probe.walls(recording_step(family, observed)), probe.widening())
 
 
 def _units(family: Family, observed: Observed, raw: Floats) -> Floats:
@@ -94,7 +94,7 @@ def _units(family: Family, observed: Observed, raw: Floats) -> Floats:
     return units
 
 
-def _recording_step(family: Family, observed: Observed) -> float:
+def recording_step(family: Family, observed: Observed) -> float:
     """The step in which a continuous response is recorded, if a fit could gain by putting spikes on its tied values.
 
     A mixture always could. A single peak can only where the step is a good part of the whole spread of y.

@@ -1,6 +1,8 @@
-"""`family="auto"`: cross-validate the families that suit the response, and fit the simplest of the best."""
+"""`family="auto"`: try the families that suit the response on held-out rows, and fit the simplest of the best."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,33 +10,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nllfit.errors import InputError
+from nllfit.combining.auto import Auto
+from nllfit.errors import ConvergenceError, InputError
 from nllfit.families import get_family
 from nllfit.families.base import Family
-from nllfit.families.distribution import Floats
+from nllfit.families.distribution import Distribution, Floats
+from nllfit.families.observed import Observed
 from nllfit.fits.advice import mass_below_zero
 from nllfit.fits.hold_out import HoldOut
+from nllfit.fits.outcome import Outcome
+from nllfit.fits.problem import Problem
 from nllfit.fits.record import Method
+from nllfit.fitting import any_method
 from nllfit.formula.design import atom_variables
 from nllfit.formula.frame import Variable, infer_variable, read_frame
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import Formula, parse_formula
+from nllfit.learning.dependence import residuals_of
 from nllfit.learning.folds import Divider
-from nllfit.learning.splitter import Splitter
-from nllfit.methods import get_method
+from nllfit.learning.splitter import Rows, Splitter
+from nllfit.methods.boosting import Boosting
 from nllfit.model import Model
-from nllfit.plumbing.progress import progress_bar
+from nllfit.plumbing.progress import progress_bar, report
 from nllfit.report.cases import Cases
 from nllfit.scores.likelihood import nll
 from nllfit.selection.candidates import Candidate, HeldOut, Trial
 from nllfit.selection.measures import observe
-from nllfit.selection.ranking import Contest, ValidationContest
+from nllfit.selection.ranking import Contest, ValidationContest, rank
 
 COUNTS = ("poisson", "negative_binomial")
 EXTRA_ZEROS = ("zero_inflated(poisson)", "zero_inflated(negative_binomial)", "hurdle(negative_binomial)")
 AMOUNTS_WITH_ZEROS = ("tweedie", "hurdle(gamma)", "hurdle(lognormal)")
 POSITIVE = ("gamma", "lognormal", "weibull", "inverse_gaussian")
 REAL = ("normal", "laplace", "student_t", "sinh_arcsinh")
+
+ANCHORS = ("lognormal", "hurdle(lognormal)", "normal", "negative_binomial", "beta_binomial")
+"""A screen's trees are grown with the first of these that suits."""
+QUICK_TREES = Boosting(learning_rate=0.25, members=4)
 
 FOLDS = 5
 MOST_ROWS = 20_000
@@ -48,6 +60,10 @@ LEAST_MEASUREMENT = 10
 """Whole numbers that are never below this may be counts, or measurements that were rounded."""
 NEGLIGIBLE_MASS = 0.01
 """The most that a family may put below 0, on average, for a response that is never negative."""
+NO_MASS = 1e-5
+"""The same in any one row, for a learner, whose recalibration can give a positive family the shape that it lacks."""
+MOST_COUNT = 10_000
+"""A screen takes whole numbers that are usually above this for measurements."""
 FEWEST_FOR_SIGN = 20
 """With fewer rows, that none is negative says little."""
 
@@ -77,16 +93,18 @@ def fit_best_family(
     reserved: Sequence[str] = (),
 ) -> Model:
     """It takes the arguments of `fit_model`, but for the family."""
-    parsed, method = parse_formula(formula), get_method(method)
+    parsed, method, began = parse_formula(formula), any_method(method), time.monotonic()
     trial = Trial(data, [formula], weights, seed, hold_out.group, hold_out.time)
     trial.reserved += reserved
     with progress_bar("Choosing a family"):
         families = suitable_families(parsed, trial)
         family, note = families[0], f"The family {families[0]} is the only one that suits this response and formula."
         if len(families) > 1:
-            family, note = _choose(parsed, families, method, trial, hold_out)
-        record = Candidate(formula, family, method).fit(data, weights, seed, hold_out, trial.reserved).record
-    return Model(replace(record, fit=replace(record.fit, notes=[note, *record.fit.notes])))
+            choose = _screen if _can_screen(parsed, families, method) else _choose
+            family, note = choose(parsed, families, method, trial, hold_out)
+        final = method.after(time.monotonic() - began) if isinstance(method, Auto) else method
+        record = Candidate(formula, family, final).fit(data, weights, seed, hold_out, trial.reserved).record
+    return Model(replace(record, method=repr(method), fit=replace(record.fit, notes=[note, *record.fit.notes])))
 
 
 def suitable_families(formula: Formula, trial: Trial) -> list[str]:
@@ -129,12 +147,79 @@ def _response(formula: Formula, trial: Trial) -> Floats:
     return observe(replace(formula, rights={}), "normal", trial)[1].y
 
 
+def _can_screen(formula: Formula, families: list[str], method: Method) -> bool:
+    """A screen stands in for a learner. An offset means something else under each link, so it cannot be shared."""
+    return method.holds_rows_out and "offset" not in formula.text and any(name in families for name in ANCHORS)
+
+
+def _screen(formula: Formula, families: list[str], method: Method, trial: Trial, hold_out: HoldOut) -> tuple[str, str]:
+    """As `_choose`, for a method that is too costly to cross-validate with every family."""
+    from nllfit.selection.screening import Screen  # SciPy's optimisers are slow to load.
+
+    anchor, rows = next(name for name in ANCHORS if name in families), _sample(trial)
+    weights = np.where(np.isin(np.arange(trial.table.n_rows), rows), trial.frequencies, 0)
+    problem = Problem(formula, trial.table, get_family(anchor), weights, trial.seed, trial.reserved, "Trees", hold_out)
+    QUICK_TREES.fit(problem)
+    assert problem.out_of_fold is not None
+    screen = Screen.of(problem.out_of_fold, trial.seed)
+    observed, supports = screen.observed, {name: get_family(name).support for name in families}
+    if (is_mixed := len({support.discrete for support in supports.values()}) > 1) and np.median(
+        observed.y
+    ) > MOST_COUNT:
+        families, is_mixed = [name for name in families if not supports[name].discrete], False
+    minds_sign = _is_never_negative(formula, trial)
+    if minds_sign and all(support.lower < 0 for support in supports.values()):  # A single 0 ruled out the others.
+        families = [*families, *(name for name in AMOUNTS_WITH_ZEROS[1:] if _suits(formula, name, trial))]
+
+    losses, negative, failures = {}, [], []
+    for name in families:
+        report(name)
+        try:
+            with np.errstate(all="ignore"):
+                predicted = screen.regress(Outcome.of(formula.response, get_family(name), trial.table).family)
+        except (InputError, ConvergenceError):
+            failures.append(name)
+            continue
+        losses[name] = _comparable_nll(predicted, observed, is_mixed)
+        if minds_sign and predicted.family.support.lower < 0 and mass_below_zero(predicted).max() > NO_MASS:
+            negative.append(name)
+    negative = negative if len(negative) < len(losses) else []
+    if not (losses := {name: own for name, own in losses.items() if name not in negative}):
+        return anchor, f"The family {anchor} is the only one that could be fitted."
+
+    # Each of a parameter's coefficients gains a nat by being fitted to the rows that judge it.
+    ranking, price = rank(losses, observed.weights, None), PRICE + screen.basis.shape[1]
+    chosen = _simplest_of_best(ranking, len(observed), price)
+    kind = "held-out" if hold_out.validation is None else "validation"
+    plan = f"around quick trees' predictions of {len(observed):,} {kind} rows"
+    return chosen, _explain(chosen, ranking, plan, negative, failures)
+
+
+def _simplest_of_best(ranking: pd.DataFrame, rows: int, price: float) -> str:
+    sizes = np.array([len(get_family(name).parameters) for name in ranking.index])
+    return ranking.index[np.argmin(ranking["nll"].to_numpy() * rows + price * sizes)]
+
+
+def _suits(formula: Formula, family: str, trial: Trial) -> bool:
+    with suppress(InputError):
+        return bool(observe(formula, family, trial))
+    return False
+
+
+def _sample(trial: Trial) -> Rows:
+    """Of the rows, and not of the groups or times, of which there may be few."""
+    if len(trial.rows) <= MOST_ROWS:
+        return trial.rows
+    return np.sort(np.random.default_rng(trial.seed).choice(trial.rows, MOST_ROWS, replace=False))
+
+
 def _choose(formula: Formula, families: list[str], method: Method, trial: Trial, hold_out: HoldOut) -> tuple[str, str]:
     """A family, and a sentence on why it was chosen."""
     supports = [get_family(name).support for name in families]
     is_mixed = len({support.discrete for support in supports}) > 1
     minds_sign = any(support.lower < 0 for support in supports) and _is_never_negative(formula, trial)
-    contest, plan = _contest(formula, families[0], trial, hold_out)
+    method = QUICK_TREES if method.holds_rows_out else method
+    contest, plan = _contest(Candidate(formula.text, families[0], method), trial, hold_out)
     contest.score = partial(_scores, is_mixed, minds_sign)
     contest.enter({name: Candidate(formula.text, name, method) for name in families})
 
@@ -147,36 +232,28 @@ def _choose(formula: Formula, families: list[str], method: Method, trial: Trial,
         del contest.results[name]
 
     ranking = contest.ranking()
-    sizes = np.array([len(get_family(name).parameters) for name in ranking.index])
-    chosen = ranking.index[np.argmin(ranking["nll"].to_numpy() * len(contest.rows) + PRICE * sizes)]
-    note = _explain(chosen, ranking, plan(len(contest.rows)))
-    if negative:
-        note += f" These allow negative values, which the response never takes: {', '.join(negative)}."
-    if contest.failures:
-        note += f" These could not be fitted: {', '.join(contest.failures)}."
-    return chosen, note
+    chosen = _simplest_of_best(ranking, len(contest.rows), PRICE)
+    return chosen, _explain(chosen, ranking, plan(len(contest.rows)), negative, list(contest.failures))
 
 
-def _contest(formula: Formula, family: str, trial: Trial, hold_out: HoldOut) -> tuple[Contest, Callable[[int], str]]:
+def _contest(first: Candidate, trial: Trial, hold_out: HoldOut) -> tuple[Contest, Callable[[int], str]]:
     """With no candidates yet, and a phrase for how it judged them on so many rows."""
-    rows = trial.rows
-    if len(rows) > MOST_ROWS:  # A sample of the rows, and not of the groups or times, of which there may be few.
-        rows = np.sort(np.random.default_rng(trial.seed).choice(rows, MOST_ROWS, replace=False))
+    rows = _sample(trial)
     if hold_out.validation is not None:
         contest: Contest = ValidationContest(trial, [(rows, rows[:0])], validation=hold_out.validation)
         return contest, lambda scored: f"on {scored:,} validation rows"
-    splitter, manner = _splitter(formula, family, trial, hold_out)
+    splitter, manner = _splitter(first, trial, hold_out)
     units = len(np.unique(splitter.ranks[rows]))
     count = int(np.clip(units - (splitter.time is not None), 2, FOLDS))
     contest = Contest(trial, splitter.folds(rows, count))
     return contest, lambda scored: f"by {count}-fold cross-validation on {scored:,} rows, split {manner}"
 
 
-def _splitter(formula: Formula, family: str, trial: Trial, hold_out: HoldOut) -> tuple[Splitter, str]:
-    """By the units that a network would start with."""
+def _splitter(first: Candidate, trial: Trial, hold_out: HoldOut) -> tuple[Splitter, str]:
+    """By the units that a learner would end with. One fit of the first candidate shows if neighbours are correlated."""
     if hold_out.columns:
         return trial.splitter, trial.splitter.manner
-    table, chosen = trial.table, get_family(family)
+    formula, table, chosen = parse_formula(first.formula), trial.table, get_family(first.family)
     sides = formula.sides([parameter.name for parameter in chosen.parameters], table.names, trial.reserved)
     atoms = [atom for side in sides.values() for atom in side.atoms]
     inputs = list({replace(v, optional=True): None for atom in atoms for v in atom_variables(atom, table)})
@@ -186,6 +263,11 @@ def _splitter(formula: Formula, family: str, trial: Trial, hold_out: HoldOut) ->
     divider = Divider(Frames.of(frame), inputs, HoldOut())
     marks = divider.marks(frame)
     units = divider.units(marks, frame.values.get(response))
+    if is_numeric and not units.are_runs and len(trial.rows) <= MOST_ROWS:
+        with suppress(InputError, ConvergenceError):  # That candidate will fail again in its turn, and be noted.
+            cases = Cases.read(trial.fit(first, trial.rows).record, table)
+            residuals = np.nan_to_num(cases.source.spread_out(residuals_of(cases.distribution, cases.observed)))
+            units = divider.runs(marks, frame[response], residuals.__getitem__) or units
     return units.splitter(marks, np.random.default_rng(trial.seed)), units.manner
 
 
@@ -196,12 +278,16 @@ def _is_never_negative(formula: Formula, trial: Trial) -> bool:
     return len(y) >= FEWEST_FOR_SIGN and bool((y >= 0).all())
 
 
-def _scores(is_mixed: bool, minds_sign: bool, cases: Cases) -> dict[str, Floats]:
+def _comparable_nll(distribution: Distribution, observed: Observed, is_mixed: bool) -> Floats:
     """A density is never ranked against a probability. Beside one, it is asked for the chance of rounding to y."""
-    observed, distribution, support = cases.observed, cases.distribution, cases.family.support
-    if is_mixed and not support.discrete:
+    if is_mixed and not distribution.family.support.discrete:
         observed = replace(observed, censored=(observed.y - 0.5, observed.y + 0.5))
-    scores = {"nll": nll(distribution, observed)}
+    return nll(distribution, observed)
+
+
+def _scores(is_mixed: bool, minds_sign: bool, cases: Cases) -> dict[str, Floats]:
+    distribution, support = cases.distribution, cases.family.support
+    scores = {"nll": _comparable_nll(distribution, cases.observed, is_mixed)}
     if minds_sign and support.lower < 0:
         lower, median, upper = distribution.quantiles([0.05, 0.5, 0.95]).T
         scores |= {"below_zero": mass_below_zero(distribution), "near_zero": 1.0 * (median < upper - lower)}
@@ -218,7 +304,7 @@ def _reaches_below_zero(result: HeldOut) -> bool:
     return result.scores["below_zero"].mean() > NEGLIGIBLE_MASS or result.scores["near_zero"].mean() > 0.5
 
 
-def _explain(chosen: str, ranking: pd.DataFrame, plan: str) -> str:
+def _explain(chosen: str, ranking: pd.DataFrame, plan: str, negative: list[str], failures: list[str]) -> str:
     best, others = ranking.index[0], ranking.iloc[1:]
     gaps = ", ".join(
         f"{name} {row.difference:+.2g} ({row.difference_std_error:.2g})" for name, row in others.iterrows()
@@ -228,4 +314,6 @@ def _explain(chosen: str, ranking: pd.DataFrame, plan: str) -> str:
         + ", as simpler than the best and nearly as good" * (chosen != best)
         + f". The best NLL per row was {ranking['nll'].iloc[0]:.4f}, for {best}."
         + f" Differences from it, with their standard errors: {gaps}." * bool(gaps)
+        + f" These allow negative values, which the response never takes: {', '.join(negative)}." * bool(negative)
+        + f" These could not be fitted: {', '.join(failures)}." * bool(failures)
     )

@@ -14,12 +14,11 @@ from nllfit.fits import applying
 from nllfit.fits.hold_out import HoldOut
 from nllfit.fits.outcome import Outcome
 from nllfit.fits.record import Method, Record
-from nllfit.fitting import fit_model
+from nllfit.fitting import any_method, fit_model
 from nllfit.formula.frame import Variable, read_frame
 from nllfit.formula.frames import Frames
 from nllfit.formula.parser import parse_formula
 from nllfit.learning.splitter import Fold, Rows, Splitter
-from nllfit.methods import get_method
 from nllfit.model import Model
 from nllfit.plumbing.progress import report
 from nllfit.report.cases import Cases
@@ -54,7 +53,7 @@ class Candidate:
     def fit(self, data: Any, weights: Any, seed: int, hold_out: HoldOut, reserved: Sequence[str]) -> Model:
         """A method that holds nothing out is spared the `hold_out`."""
         options = {"weights": weights, "seed": seed, "reserved": reserved}
-        hold_out = hold_out if get_method(self.method).holds_rows_out else HoldOut()
+        hold_out = hold_out if any_method(self.method).holds_rows_out else HoldOut()
         return fit_model(self.formula, data, self.family, method=self.method, hold_out=hold_out, **options)
 
 

@@ -65,17 +65,21 @@ class Contest:
             whole = np.empty(result.rows.max() + 1)
             whole[result.rows] = result.scores["nll"]
             losses[name] = whole[rows]
-        weights, groups = self._weights_and_groups(rows)
-        table = pd.DataFrame(
-            [mean_of_rows(values, weights, groups)[:2] for values in losses.values()],
-            index=pd.Index(list(losses), name="candidate"),
-            columns=["nll", "std_error"],
-        ).sort_values("nll", kind="stable")
-        with np.errstate(invalid="ignore"):
-            table[["difference", "difference_std_error"]] = [
-                mean_of_rows(losses[name] - losses[table.index[0]], weights, groups)[:2] for name in table.index
-            ]
-        return table
+        return rank(losses, *self._weights_and_groups(rows))
+
+
+def rank(losses: Mapping[str, Floats], weights: Floats, groups: Rows | None) -> pd.DataFrame:
+    """From each candidate's NLL in the same rows."""
+    table = pd.DataFrame(
+        [mean_of_rows(values, weights, groups)[:2] for values in losses.values()],
+        index=pd.Index(list(losses), name="candidate"),
+        columns=["nll", "std_error"],
+    ).sort_values("nll", kind="stable")
+    with np.errstate(invalid="ignore"):
+        table[["difference", "difference_std_error"]] = [
+            mean_of_rows(losses[name] - losses[table.index[0]], weights, groups)[:2] for name in table.index
+        ]
+    return table
 
 
 @dataclass

@@ -40,6 +40,14 @@ def bulk_of(family: Family, params: Params) -> tuple[Floats, Floats]:
     return family.bulk(**numerics.natural(params))
 
 
+def mean_of(family: Family, params: Params) -> Floats:
+    return family.mean(**numerics.natural(params))
+
+
+def variance_of(family: Family, params: Params) -> Floats:
+    return family.variance(**numerics.natural(params))
+
+
 class RowFamily(Family):
     """A family whose one parameter is the number of a row in some other distributions.
 

@@ -1,6 +1,7 @@
 """Learning a recalibration from rows that the fit did not see."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from scipy import optimize, special
@@ -8,6 +9,8 @@ from scipy import optimize, special
 from nllfit.errors import InputError
 from nllfit.families.distribution import Distribution
 from nllfit.families.observed import Observed
+from nllfit.learning.dependence import residuals_of
+from nllfit.learning.head import recording_step
 from nllfit.learning.recalibration import Recalibration, ScoreMap, Temperature
 from nllfit.plumbing.arrays import Floats
 from nllfit.scores.likelihood import quantile_residuals
@@ -61,33 +64,48 @@ def fit_temperature(predicted: Distribution, observed: Observed) -> tuple[Temper
     return Temperature(float(np.exp(best.x[0])), best.x[1:]), float(total * (loss(start)[0] - best.fun))
 
 
-def learn_recalibration(predicted: Distribution, observed: Observed) -> Recalibration | None:
-    """For a learner's out-of-fold predictions: the correction that gains most, if any gains more than chance would."""
-    if not is_plain(observed):
+def learn_recalibration(
+    predicted: Distribution, observed: Observed, units: Floats | None = None, least_gain: float = 0.0
+) -> Recalibration | None:
+    """For a learner's out-of-fold predictions: the correction that gains most, if any gains more than chance would.
+
+    Rows with the same one of `units` may be dependent. The correction must also gain `least_gain` nats a row.
+    """
+    if not is_plain(observed) or recording_step(predicted.family, observed):  # A map would put spikes on tied values.
         return None
-    observed = Observed(observed.y, observed.weights * _independent_share(observed.weights), observed.given)
+    weights = observed.weights * independent_share(observed.weights)
+    if units is not None:
+        weights = weights / _design_effect(weights, residuals_of(predicted, observed), units)
+    observed, least = replace(observed, weights=weights), least_gain * weights.sum()
     if predicted.family.has_classes:
         temperature, gain = fit_temperature(predicted, observed)
-        return temperature if gain > _PRICE * len(temperature.biases) else None
+        return temperature if gain - _PRICE * len(temperature.biases) > least else None
     with suppress(InputError):  # A user's own family may state no tails.
-        return _best_map(*_sorted_scores(predicted, observed))
+        return _best_map(*_sorted_scores(predicted, observed), least)
     return None
 
 
-def _independent_share(weights: Floats) -> float:
+def independent_share(weights: Floats) -> float:
     """What scales weights to Kish's effective number of rows. A held-out row is one trial, however often it counts."""
     return float(weights.sum() / (weights @ weights))
 
 
-def _best_map(scores: Floats, weights: Floats) -> ScoreMap | None:
-    total, best, most = weights.sum(), None, 0.0
+def _design_effect(weights: Floats, residuals: Floats, units: Floats) -> float:
+    """How many times the variance of the mean residual exceeds that of independent rows."""
+    terms = weights * (residuals - np.average(residuals, weights=weights))
+    sums = np.bincount(np.unique(units, return_inverse=True)[1], terms)
+    return float(np.fmax(sums @ sums / (terms @ terms), 1))
+
+
+def _best_map(scores: Floats, weights: Floats, least: float) -> ScoreMap | None:
+    total, best, most = weights.sum(), None, least
     for tails in _SMOOTHER_TAILS:
         if not len(tails := tails[tails * total >= _ROWS_BEYOND]):
             continue
-        found = _through(scores, weights, tails, tails * (total + 1))
+        found = _through(scores, weights, tails, tails * (total + total / len(scores)))
         # One wild row says nothing of where the knots belong, so rows beyond them count as if they were near.
         near = scores.clip(found.knots[0] - 1, found.knots[-1] + 1)
-        if (gain := weights @ found.log_ratio(near) - _PRICE * len(found.knots)) > most:
+        if (gain := float(weights @ found.log_ratio(near)) - _PRICE * len(found.knots)) > most:
             best, most = found, gain
     return best
 

@@ -1,5 +1,6 @@
 """Recalibrating a number: a smooth, increasing map of each row's normal score, z = Φ⁻¹(F(y))."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.maths.special import Tails, log_between
 from nllfit.families.numerics.quantiles import quantile_at, search_quantile
-from nllfit.learning.recalibration.derived import RowFamily, at_rows, bulk_of, limits_of
+from nllfit.learning.recalibration.derived import RowFamily, at_rows, bulk_of, limits_of, mean_of, variance_of
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.plumbing.schema import stored
 
@@ -121,11 +122,11 @@ class _Remapped(RowFamily):
         return result
 
     def mean(self, row: Ints) -> Floats:
-        return self._unless_infinite(super().mean(row), "mean", row)
+        return self._unless_infinite(super().mean(row), mean_of, row)
 
     def variance(self, row: Ints) -> Floats:
-        return self._unless_infinite(super().variance(row), "variance", row)
+        return self._unless_infinite(super().variance(row), variance_of, row)
 
-    def _unless_infinite(self, values: Floats, moment: str, row: Ints) -> Floats:
-        own = at_rows(self._source, row, lambda family, params: getattr(family, moment)(**numerics.natural(params)))[0]
+    def _unless_infinite(self, values: Floats, moment: Callable[[Family, Params], Floats], row: Ints) -> Floats:
+        own = at_rows(self._source, row, moment)[0]
         return np.where(np.isfinite(own), values, own)

@@ -1,9 +1,8 @@
 """The network method: an ensemble of neural networks computes every parameter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 from nllfit.errors import InputError, unknown
 from nllfit.fits.problem import Problem
@@ -28,6 +27,7 @@ class Network(Method):
     name = "network"
     predictor = NetworkPredictor
     works_in_blocks = True
+    takes_gaps = True
 
     widths: Sequence[int] | None = None
     """The number of units in each hidden layer."""
@@ -65,10 +65,6 @@ class Network(Method):
     @property
     def holds_rows_out(self) -> bool:
         return not self.plain
-
-    def options(self) -> dict[str, Any]:
-        chosen = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
-        return {name: value.item() if hasattr(value, "item") else value for name, value in chosen.items()}
 
     def fit(self, problem: Problem) -> Fit:
         from nllfit.methods.network.fitting import fit_network  # Prediction alone never imports JAX.

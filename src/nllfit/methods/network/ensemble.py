@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,11 +14,15 @@ from numpy.typing import NDArray
 from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Floats
+from nllfit.fits.hold_out import OutOfFold
 from nllfit.learning.calibration import Calibration
 from nllfit.learning.folds import Units
+from nllfit.learning.judging import RECALIBRATED, describe, held_out_scores
 from nllfit.learning.layers import Weights, initial_weights
 from nllfit.learning.loss import TableLoss
 from nllfit.learning.pools import Examples, Pools
+from nllfit.learning.recalibration import recalibrated
+from nllfit.learning.recalibration.fitting import learn_recalibration
 from nllfit.learning.rows import Unseen, draw_batches
 from nllfit.learning.splitter import Rows
 from nllfit.learning.training import Schedule, train
@@ -32,6 +37,8 @@ _FEW_UNITS, _FEW_ROWS = 600, 5000
 """With fewer units and rows than these, 16 members are worth their cost: every unit is then held out from some pair."""
 _MOST_JUDGED = 10_000
 """The rows that a plain network's loss is followed on, or that are taken from the validation data."""
+_WORTH_RECALIBRATING = 0.01
+"""The nats a row that it must gain, since it makes an ensemble's mean an integral."""
 MOST_WEIGHTS = 50_000_000
 """In all the members. Training holds five copies of each, at four bytes."""
 
@@ -69,6 +76,8 @@ class TrainedEnsemble(NamedTuple):
     history: list[float]
     notes: list[str]
     units: Units | None = None
+    out_of_fold: OutOfFold | None = None
+    """Its rows are counted among the examples."""
 
 
 class _Judging(NamedTuple):
@@ -80,6 +89,8 @@ class _Judging(NamedTuple):
     description: str
     is_new: NDArray[np.bool_] | None = None
     """For each of the examples, whether to calibrate on it. By default, all."""
+    keys: Floats | None = None
+    """Of each example's unit."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,7 @@ class Trainer:
     pools: Pools
     n_rows: int
     seed: int
+    deadline: float
 
     def on_all_rows(self) -> TrainedEnsemble:
         """A plain network, whose loss is only followed."""
@@ -113,7 +125,8 @@ class Trainer:
         unseen: list[Unseen | None] = [partial(folds.among, fold=member % count) for member in range(plan.members)]
         if units.time:
             unseen[2:] = [None] * len(unseen[2:])
-        judging = _Judging(examples, folds.judged, pairs, "Out of fold, on {} rows", units.is_new(examples.marks))
+        is_new, keys = units.is_new(examples.marks), units.keys(examples.marks)
+        judging = _Judging(examples, folds.judged, pairs, "Out of fold, on {} rows", is_new, keys)
         ensemble = self._train(plan, judging, unseen, rng)
         return ensemble._replace(notes=[*ensemble.notes, f"Rows were held out {units.manner}."], units=units)
 
@@ -130,6 +143,8 @@ class Trainer:
         calibration = self._calibration(judging.examples, judged)
 
         def validate(members: list[Member]) -> float:
+            if time.monotonic() > self.deadline:
+                raise TimeoutError("The budget ran out.")
             outputs = self._outputs(judging, members)
             return calibration.nll(outputs) if plain else calibration.best(outputs, rounds=3)[1]
 
@@ -153,10 +168,16 @@ class Trainer:
             judged, outputs = judged[is_new], outputs[is_new]
             calibration = self._calibration(judging.examples, judged)
         paired = calibration.best(outputs)[0]
-        scores = calibration.scores(outputs + paired)
-        predictor = replace(predictor, shift=calibration.for_ensemble(outputs, paired, plan.members))
-        notes.append(f"{judging.description.format(f'{len(judged):,}')}: {_describe(scores)}.")
-        return TrainedEnsemble(predictor, scores, trained.history, notes)
+        held, seen = calibration.predicted(outputs + paired), calibration.observed
+        keys = None if judging.keys is None else judging.keys[judged]
+        recalibration = learn_recalibration(held, seen, keys, _WORTH_RECALIBRATING)
+        out_of_fold = OutOfFold(judged, recalibrated(held, recalibration), seen, keys)
+        scores = held_out_scores(out_of_fold.predicted, seen)
+        shift = calibration.for_ensemble(outputs, paired, plan.members)
+        predictor = replace(predictor, shift=shift, recalibration=recalibration)
+        notes.append(f"{judging.description.format(f'{len(judged):,}')}: {describe(scores)}.")
+        notes += [RECALIBRATED] * (recalibration is not None)
+        return TrainedEnsemble(predictor, scores, trained.history, notes, out_of_fold=out_of_fold)
 
     def _calibration(self, examples: Examples, rows: Rows) -> Calibration:
         return Calibration(self.family, self.untrained.head, examples.observed[rows], examples.offsets[rows])
@@ -186,12 +207,3 @@ class Trainer:
         if np.isnan(outputs := np.concatenate(parts)).any():
             raise ConvergenceError("The networks' weights overflowed. Lower the learning_rate.")
         return outputs
-
-
-def _describe(scores: dict[str, float]) -> str:
-    forms: dict[str, Callable[[float], str]] = {
-        "nll": "NLL {:.4f} a row".format,
-        "rmse": "RMSE {:.4g}".format,
-        "coverage": "{:.1%} inside the 90% interval".format,
-    }
-    return ", ".join(forms[name](value) for name, value in scores.items())

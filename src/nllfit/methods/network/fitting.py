@@ -10,25 +10,29 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
+from nllfit.blocks import InMemory
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import CHUNK, Floats, chunks
 from nllfit.families.distribution.ensemble import Ensemble
+from nllfit.fits.hold_out import table_rows
+from nllfit.fits.predictor import Doubt
 from nllfit.fits.problem import Problem
 from nllfit.fits.record import Fit
-from nllfit.formula.design import atom_variables
-from nllfit.formula.frame import Frame, Variable
-from nllfit.formula.parser import Side
+from nllfit.formula.frame import Frame
 from nllfit.learning.dependence import residuals_of
 from nllfit.learning.extrapolation import StandIns
 from nllfit.learning.folds import Divider
 from nllfit.learning.head import learn_head, row_logliks
 from nllfit.learning.inputs import learn_encoder
+from nllfit.learning.judging import edf_from_optimism
 from nllfit.learning.pools import Examples, Pools
+from nllfit.learning.sides import LearnerSides, sum_offsets, warn_if_constant
 from nllfit.learning.splitter import Rows
 from nllfit.methods.network.ensemble import TrainedEnsemble, Trainer
-from nllfit.methods.network.predictor import NetworkPredictor, sum_offsets
+from nllfit.methods.network.predictor import NetworkPredictor
 from nllfit.plumbing.parallel import one_blas_thread
+from nllfit.scores.likelihood import nll
 
 if TYPE_CHECKING:
     from nllfit.methods.network import Network
@@ -40,7 +44,7 @@ _SHIFT_SIZES = 0.05 * 1.3 ** np.arange(20)
 
 def fit_network(problem: Problem, options: Network) -> Fit:
     with np.errstate(all="ignore"), one_blas_thread():
-        trainer, divider, validation = _read(problem, options)
+        trainer, divider, validation, judged_frame = _read(problem, options)
         family, pools = problem.family, trainer.pools
         if options.plain:
             ensemble = trainer.on_all_rows()
@@ -56,8 +60,10 @@ def fit_network(problem: Problem, options: Network) -> Fit:
             loglik, _ = pools.total(partial(_judge, family, predictor))
     if options.plain:
         edf = sum(weights.size for weights in jax.tree.leaves(predictor.members))
-    else:  # How much worse held-out rows are predicted than fitted, which is what AIC's penalty stands for.
-        edf = max(loglik + scores["nll"] * problem.total_weight, 0)
+    else:
+        edf = edf_from_optimism(loglik, scores, problem.total_weight)
+    if (held := ensemble.out_of_fold) and _is_one_table(problem):
+        problem.out_of_fold = held._replace(rows=table_rows(judged_frame or problem.frames.only, held.rows))
     return Fit(
         predictor,
         "stopped",
@@ -67,6 +73,10 @@ def fit_network(problem: Problem, options: Network) -> Fit:
         history=ensemble.history,
         notes=ensemble.notes,
     )
+
+
+def _is_one_table(problem: Problem) -> bool:
+    return isinstance(problem.frames.blocks, InMemory) and len(problem.frames.census.sizes) == 1
 
 
 def _train_out_of_fold(trainer: Trainer, divider: Divider) -> TrainedEnsemble:
@@ -90,7 +100,10 @@ def _raw(predictor: NetworkPredictor, examples: Examples, rows: Rows) -> Floats:
 def _logliks(family: Family, predictor: NetworkPredictor, examples: Examples) -> Floats:
     def of_rows(rows: Rows) -> Floats:
         seen = examples.observed[rows]
-        return row_logliks(family, _raw(predictor, examples, rows), seen) + seen.log_constants(family)
+        raw = _raw(predictor, examples, rows)
+        if predictor.recalibration:
+            return -nll(predictor.distribution(family, Doubt(raw, None), seen.given), seen)
+        return row_logliks(family, raw, seen) + seen.log_constants(family)
 
     return np.concatenate([of_rows(rows) for rows in chunks(np.arange(len(examples.observed)), CHUNK)])
 
@@ -112,22 +125,19 @@ def _reaching(family: Family, predictor: NetworkPredictor, outside: Examples) ->
     return predictor
 
 
-def _read(problem: Problem, options: Network) -> tuple[Trainer, Divider, Examples | None]:
+def _read(problem: Problem, options: Network) -> tuple[Trainer, Divider, Examples | None, Frame | None]:
     """The rows, ready to train on and to divide, and the validation rows if there are any."""
-    first = problem.sides[problem.family.parameters[0].name]
-    sides = [problem.sides.get(p.name, replace(first, offsets=())) for p in problem.family.parameters]
-    inputs = [_inputs(side, problem) for side in sides]
-    every_input = list(dict.fromkeys(variable for group in inputs for variable in group))
-    variables = [*every_input, *(Variable(code) for side in sides for code in side.offsets)]
+    sides = LearnerSides(problem)
+    inputs, variables = sides.inputs, sides.variables
     frames = problem.read(variables)
     if problem.n_rows < _FEWEST_ROWS and not options.plain:
         raise InputError(f"A network needs {_FEWEST_ROWS} rows or more, to hold some out. There are {problem.n_rows}.")
-    _warn_if_constant(problem)
+    warn_if_constant(problem, "the network")
 
     family, groups = problem.family, list(dict.fromkeys(inputs))
     networks = [groups.index(inputs[owner]) for owner in family.owners]
     order = np.argsort(np.argsort(networks, kind="stable")).tolist()
-    offset_terms = [list(map(Variable, sides[owner].offsets)) for owner in family.owners]
+    offset_terms = [sides.offsets[owner] for owner in family.owners]
     encoders, observe = [learn_encoder(group, frames, options.plain) for group in groups], problem.outcome.observe
 
     def encode(frame: Frame) -> Examples:
@@ -135,34 +145,17 @@ def _read(problem: Problem, options: Network) -> tuple[Trainer, Divider, Example
         offsets = np.ascontiguousarray(sum_offsets(offset_terms, frame))
         return Examples(features, observe(frame), offsets, marks=np.empty((frame.n_rows, 0)))
 
-    divider = Divider(frames, every_input, problem.hold_out)
+    divider = Divider(frames, sides.every_input, problem.hold_out)
     pools = Pools(frames, encode, divider.marks)
-    fixed = [p.name for p, side in zip(family.parameters, sides, strict=True) if not (side.intercept or side.terms)]
-    head = learn_head(family, pools[0].observed, pools[0].offsets, fixed)
+    head = learn_head(family, pools[0].observed, pools[0].offsets, sides.fixed)
     shift = np.zeros(len(order))
     untrained = NetworkPredictor(encoders, [], options.activation, order, offset_terms, head, shift, margin=0.0)
-    trainer = Trainer(family, options, untrained, networks, pools, problem.n_rows, problem.seed)
+    trainer = Trainer(family, options, untrained, networks, pools, problem.n_rows, problem.seed, problem.deadline)
     if problem.hold_out.validation is None:
-        return trainer, divider, None
+        return trainer, divider, None, None
     frame = problem.read_validation(variables)
     for encoder in encoders:
         encoder.require_widths(frame)
     held = StandIns(encoders).held(frame)
     features = [encoder.encode(held)[0] for encoder in encoders]
-    return trainer, divider, replace(encode(frame), features=features)
-
-
-def _warn_if_constant(problem: Problem) -> None:
-    response = problem.formula.response
-    found = problem.ranges.get(problem.outcome.roles["y"]) if response.parts.keys() == {"y"} else None
-    if found is not None and found.low[0] == found.high[0]:
-        problem.warnings.append(
-            f"{response.name} is {found.low[0]:.10g} in every row, so the network has nothing to learn, and the spread "
-            "that it predicts means nothing. Check that this is the column you meant."
-        )
-
-
-def _inputs(side: Side, problem: Problem) -> tuple[Variable, ...]:
-    """What a side reads. A network finds curves and interactions for itself, so s(a) and a:b only name inputs."""
-    variables = (variable for atom in side.atoms for variable in atom_variables(atom, problem.header))
-    return tuple(sorted({replace(v, optional=True) for v in variables}, key=lambda v: (v.code, v.kind)))
+    return trainer, divider, replace(encode(frame), features=features), frame

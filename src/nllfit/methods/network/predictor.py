@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from nllfit.families.base import Family, Params
-from nllfit.families.distribution import Floats, chunks
+from nllfit.families.distribution import Distribution, Floats, chunks
 from nllfit.families.distribution.ensemble import Ensemble
-from nllfit.families.numerics import natural
 from nllfit.fits.bands import Quantity
 from nllfit.fits.predictor import Doubt, Predictor
 from nllfit.formula.frame import Frame, Variable
@@ -16,6 +14,10 @@ from nllfit.learning.extrapolation import VARIANTS, StandIns, widened
 from nllfit.learning.head import Head
 from nllfit.learning.inputs import Encoder, Features
 from nllfit.learning.layers import Weights, forward
+from nllfit.learning.members import members_band
+from nllfit.learning.recalibration import Recalibration
+from nllfit.learning.recalibration.derived import Derived
+from nllfit.learning.sides import sum_offsets
 from nllfit.learning.splitter import Rows
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.schema import stored
@@ -24,7 +26,7 @@ _CHUNK = 1024
 _STRANGE_CHUNK = 16_384
 
 
-@stored("network.predictor", "encoders members activation order offsets head shift margin")
+@stored("network.predictor", "encoders members activation order offsets head shift margin recalibration")
 @dataclass(frozen=True)
 class NetworkPredictor(Predictor):
     """Parameters with the same inputs share a network. A member has one network for each set of inputs."""
@@ -41,6 +43,7 @@ class NetworkPredictor(Predictor):
     """What calibration adds to the outputs."""
     margin: float = 0.1
     """The share of its range by which a number may pass the edge before it is held. The default is format 1's."""
+    recalibration: Recalibration | None = None
 
     @property
     def variables(self) -> list[Variable]:
@@ -90,25 +93,29 @@ class NetworkPredictor(Predictor):
     def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
         return Doubt(frame.spread_out(self.raw(family, frame)), None)
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Ensemble:
-        return Ensemble(family, located.centre, given)
+    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+        ensemble = Ensemble(family, located.centre, given)
+        return _Recalibrated(ensemble, self.recalibration) if self.recalibration else ensemble
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
-        """A normal interval from the members' disagreement, kept within the values that a network could give."""
-
-        def at(raw: Floats) -> Floats:
-            return np.array([quantity(natural(family.linked(each))) for each in frame.spread_out(raw).swapaxes(0, 1)])
-
-        values = at(self.raw(family, frame))
-        corners = np.vstack([np.diag(wall) for wall in self.head.walls])
-        reachable = np.vstack([values, at(self.head.raw(corners, sum_offsets(self.offsets, frame)[:, None]))])
-        ends = values.mean(axis=0) + special.ndtri((1 + level) / 2) * values.std(axis=0) * np.array([[-1], [1]])
-        lower, upper = ends.clip(np.fmin.reduce(reachable), np.fmax.reduce(reachable))
-        return lower, upper
+        offsets = frame.spread_out(np.array(sum_offsets(self.offsets, frame)))
+        return members_band(family, self.head, frame.spread_out(self.raw(family, frame)), offsets, quantity, level)
 
 
-def sum_offsets(offsets: list[list[Variable]], frame: Frame) -> Floats:
-    """(rows, k)."""
-    if not any(offsets):
-        return np.broadcast_to(0.0, (frame.n_rows, len(offsets)))
-    return np.column_stack([sum((frame.vector(v) for v in group), np.zeros(frame.n_rows)) for group in offsets])
+class _Recalibrated(Derived):
+    """It keeps what an `Ensemble` tells of its members. The correction counts as part of the noise."""
+
+    def __init__(self, ensemble: Ensemble, recalibration: Recalibration) -> None:
+        super().__init__(ensemble, recalibration.applied_to(ensemble))
+        self._ensemble = ensemble
+
+    @property
+    def members(self) -> list[Distribution]:
+        return self._ensemble.members
+
+    def noise(self) -> Floats:
+        variance = self.variance()
+        return np.maximum(variance - np.where(np.isinf(variance), 0, self.disagreement()), 0)
+
+    def disagreement(self) -> Floats:
+        return self._ensemble.disagreement()
