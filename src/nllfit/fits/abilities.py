@@ -32,6 +32,7 @@ class HasTerms(Protocol):
     estimates: Floats
     centre: Floats
     smooth_variances: list[dict[str, Floats]]
+    smoothness_errors: Floats | None
 
     @property
     def coefficient_covariance(self) -> Covariance: ...

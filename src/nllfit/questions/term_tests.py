@@ -1,7 +1,7 @@
 """Wald tests of whole terms: type II for linear ones, and Wood's for smooths."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,7 @@ def term_tests(record: Record, smooths_only: bool = False) -> pd.DataFrame:
     if not isinstance(predictor, HasTerms):
         raise AttributeError("Only an additive model has terms to test. For any other, see importance and contrast.")
     known, keys, lines = _Coefficients.of(record, predictor), [], []
+    given_smoothness = known.without(predictor.smoothness_errors)
     for owner, parameter in enumerate(record.family.parameters):
         terms = whole_terms(record, predictor, owner)
         for name, term in terms.items():
@@ -53,7 +54,7 @@ def term_tests(record: Record, smooths_only: bool = False) -> pd.DataFrame:
                 statistics, df = known.type_two(term.places, relatives)
                 degrees = known.degrees_among(term.places)
             else:
-                statistics, df = known.of_smooth(term)
+                statistics, df = given_smoothness.of_smooth(term)
                 degrees = known.residual_degrees(owner)
             keys.append((parameter.name, name))
             is_f = record.family.is_gaussian and owner == 0
@@ -112,6 +113,8 @@ class _Coefficients:
     degrees: Floats
     """NaN for those that the table leaves out."""
     owners: Ints
+    left_out: Floats | None = None
+    """The root of a part of the covariance that is not to count."""
 
     @staticmethod
     def of(record: Record, predictor: HasTerms) -> "_Coefficients":
@@ -134,6 +137,13 @@ class _Coefficients:
         errors[listed[np.isnan(table["estimate"])]] = 0
         return _Coefficients(record, predictor, errors, z, degrees, owners)
 
+    def without(self, root: Floats | None) -> "_Coefficients":
+        if root is None:
+            return self
+        errors = np.sqrt(np.maximum(self.errors**2 - (root**2).sum(axis=1), _SINGULAR * self.errors**2))
+        with np.errstate(invalid="ignore"):
+            return replace(self, errors=errors, z=self.z * self.errors / errors, left_out=root)
+
     def estimable(self, places: Ints) -> Ints:
         return places[self.errors[places] > 0]
 
@@ -149,6 +159,8 @@ class _Coefficients:
 
     def _correlation_axes(self, places: Ints) -> tuple[Floats, Floats]:
         covariance = self.predictor.coefficient_covariance.among(places)
+        if self.left_out is not None:
+            covariance = covariance - self.left_out[places] @ self.left_out[places].T
         return np.linalg.eigh(covariance / self.errors[places] / self.errors[places, None])
 
     def _wald(self, places: Ints) -> float:
@@ -169,6 +181,7 @@ class _Coefficients:
 
         The coefficients are turned into independent directions, from the least shrunk to the most. Those past the rank
         Σ (2F - F²), over the shares F that the penalty leaves, are mostly prior, and would only dilute the test.
+        Its null distribution is for the covariance at the fitted smoothness.
         """
         places = self.estimable(term.places)
         if not 0 < len(places) <= MOST_TESTED:

@@ -12,7 +12,7 @@ from nllfit.blocks import Blocks, InMemory
 from nllfit.engine.blocks import Block
 from nllfit.engine.conditioning import Conditioned, condition
 from nllfit.engine.evidence import log_evidence
-from nllfit.engine.inference import Inference, Maps, infer
+from nllfit.engine.inference import Inference, Maps, infer, mapped
 from nllfit.engine.layout import Layout
 from nllfit.engine.mixed.effects import Effects
 from nllfit.engine.mixed.inference import MixedInference, infer_mixed
@@ -182,6 +182,8 @@ def _predictor(prepared: _Prepared, found: _Found, written: list[RandomEffects])
         if isinstance(term, Smooth):
             smooth_variances[prior.predictor][term.name][number] = np.exp(-log_strength)
     components = found.of_mixed.components if found.of_mixed else []
+    added = None if prepared.sampling or found.solution.boundary else found.solution.strength_errors
+    maps = [*prepared.data.maps, *_handing_on_intercept(prepared.data.rows.family, layout)]
     return AdditivePredictor(
         designs,
         layout.designs,
@@ -195,6 +197,7 @@ def _predictor(prepared: _Prepared, found: _Found, written: list[RandomEffects])
         corrected_group_roots=group_roots(written, components, len(layout.designs), corrected=True),
         group_degrees=max((component.levels for component in components), default=np.inf) - 1,
         smooth_variances=smooth_variances,
+        smoothness_errors=None if added is None else mapped(added, maps),
         third_derivatives=inference.third_derivatives,
         is_at_boundary=bool(inference.headings.any()),
         # Up to a point the normal family has a closed form, which knows of the skew.

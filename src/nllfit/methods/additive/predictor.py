@@ -31,6 +31,7 @@ _MOST_SKEW = 0.25
     "additive.predictor",
     "designs parameters estimates centre sensitivity degrees group_roots is_conjugate",
     "corrected_group_roots group_degrees smooth_variances null_moves is_at_boundary skewed_from third_derivatives",
+    "smoothness_errors",
     coefficient_covariance="covariance",
 )
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,8 @@ class AdditivePredictor(NormalPredictor):
     """The variance of a spread from which its centre is moved to allow for its skew."""
     third_derivatives: Floats | None = None
     """Of the NLL, along the columns of the covariance's root."""
+    smoothness_errors: Floats | None = None
+    """The root of what uncertain smoothness adds to the covariance. A test of a smooth takes it out again."""
 
     @cached_property
     def layout(self) -> Layout:
