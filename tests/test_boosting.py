@@ -108,6 +108,15 @@ def test_a_family_is_fitted_with_its_offset_and_weights(family, others):
     assert model.predict(test).logpdf(test.y).mean() > new_truth.logpdf(test.y).mean() - 0.04
 
 
+def test_threads_change_nothing_and_print_nothing(monkeypatch, capfd):
+    table, bounds = raw_table(300, 0)[0], []
+    for threads in "12":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        bounds.append(nf.fit("y ~ .", table, method=QUICK).interval(table))
+    assert_array_equal(*bounds)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_censored_rows_are_not_taken_at_face_value():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=2000)

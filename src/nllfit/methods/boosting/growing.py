@@ -213,6 +213,7 @@ def _add_trees(booster: Booster, rounds: int, sums: Floats, gradient: Floats, cu
         seen.append(now)
         return "none", 0.0, False
 
+    booster.reset_parameter({"verbose": -1})  # LightGBM keeps that for each thread, and this one may be new.
     for _ in range(rounds):
         booster.update(fobj=objective)
     booster.eval_train(look)
