@@ -139,6 +139,27 @@ def test_a_networks_errors_and_shares_come_from_its_members(table):
     assert_allclose(shares.sum(axis=1), model.predict(table[:40]).mean(), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")
+def test_a_blend_is_no_surer_than_its_parts(table):
+    parts = [nf.fit("amount ~ x + h", table[:120], family) for family in ("gamma", "lognormal")]
+    model, errors = nf.blend(parts, table[120:]), [part.contrast(table, "h")["std_error"].item() for part in parts]
+    assert 0.9 * min(errors) < model.contrast(table, "h")["std_error"].item() < 1.1 * max(errors)
+    with_gap = table.assign(x=table.x.mask(table.index == 0))
+    assert_allclose(model.importance(with_gap), model.importance(table[1:]))
+    calibrated = parts[0].calibrate(table[120:])
+    assert_allclose(calibrated.explain(table), parts[0].explain(table))
+    assert_allclose(calibrated.importance(table)["increase"], parts[0].importance(table)["increase"], atol=0.1)
+
+
+def test_trees_give_their_own_shares_and_a_partial_dependence(table):
+    model = nf.fit("y ~ x + z + g", table, method="boosting")
+    assert_allclose(model.explain(table).sum(axis=1), model.predict(table).params["mu"], atol=1e-6)
+    found = model.average(table, at={"x": [-1, 1]})["estimate"]
+    assert_allclose(found, [model.predict(table.assign(x=x)).mean().mean() for x in (-1, 1)])
+    increases = model.importance(table)["increase"]
+    assert min(increases["x"], increases["z"]) > 2 * increases["g"] > 0
+
+
 @pytest.mark.parametrize("formula", ["y ~ x*g + z + h", "y ~ g*h*x", "y ~ x + g:h"])
 def test_term_tests_are_type_two(table, formula):
     found, exact = nf.fit(formula, table).term_tests.loc["mu"], sm.stats.anova_lm(smf.ols(formula, table).fit(), typ=2)

@@ -66,6 +66,25 @@ class HasContributions(Protocol):
         """The baseline, and each input column's share, in each row."""
 
 
+@runtime_checkable
+class HasInner(Protocol):
+    """It adjusts the predictions of another."""
+
+    inner: Predictor
+
+
+@runtime_checkable
+class HasParts(Protocol):
+    """It pools others. Each part has its `predictor`, `family` and `share`."""
+
+    parts: list[Any]
+
+
+def innermost(predictor: Predictor) -> Predictor:
+    """The one whose linear predictors these are."""
+    return innermost(predictor.inner) if isinstance(predictor, HasInner) else predictor
+
+
 def has_gradients(predictor: Predictor) -> TypeGuard[NormalPredictor]:
     """Whether it gives the delta method for sums over rows."""
     return getattr(type(predictor), "pull_back", NormalPredictor.pull_back) is not NormalPredictor.pull_back

@@ -126,7 +126,25 @@ def read_labelled(record: Record, data: Any, weights: Any = None) -> Labelled:
     table = source.held(columns, _IN_MEMORY)
     outcome = Outcome.of(record.response, record.family, table)
     frame = read_frame(table, [*outcome.roles.values(), *record.fit.predictor.variables], weights)
+    frame = with_predictions(record, frame)
     return Labelled(outcome.family, frame, outcome.observe(frame))
+
+
+def with_predictions(record: Record, frame: Frame) -> Frame:
+    """Without the rows whose gaps leave no prediction, as where every part of a blend needs what is missing."""
+    optional = {v: frame[v] for v in record.fit.predictor.variables if v.optional and v in frame.values}
+    gaps = {
+        v: x.codes < 0 if v.kind == "labels" else np.isnan(x) for v, x in optional.items() if getattr(x, "ndim", 1) == 1
+    }
+    if not len(rows := np.flatnonzero(np.any(list(gaps.values()), axis=0))):
+        return frame
+    some = frame.take(rows)
+    centre = record.fit.predictor.locate(record.family, some, uncertainty=False).centre[some.kept]
+    if not len(lost := rows[np.isnan(centre.reshape(len(rows), -1)[:, 0])]):
+        return frame
+    missing = Counter({name: int(gap[lost].sum()) for variable, gap in gaps.items() for name in variable.columns})
+    kept = frame.take(np.delete(np.arange(frame.n_rows), lost))
+    return replace(kept, missing=frame.missing + missing, incomplete=frame.incomplete + len(lost))
 
 
 def predict(record: Record, data: Any, uncertainty: bool = False) -> Distribution:

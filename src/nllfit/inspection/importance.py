@@ -10,7 +10,7 @@ import pandas as pd
 
 from nllfit.errors import InputError
 from nllfit.families.base import Family
-from nllfit.fits.abilities import HasContributions, HasTerms, Summand, summands
+from nllfit.fits.abilities import HasContributions, HasTerms, Summand, innermost, summands
 from nllfit.fits.applying import read_labelled
 from nllfit.fits.predictor import Doubt, Predictor
 from nllfit.fits.record import Record
@@ -100,6 +100,6 @@ class _Shuffler:
     @cached_property
     def _shares(self) -> list[dict[str, Floats]] | None:
         """Where a model has its own Shapley values, a column's share moves to the other rows in its place."""
-        if not isinstance(self.predictor, HasContributions):
+        if not isinstance(inner := innermost(self.predictor), HasContributions):
             return None
-        return [self.predictor.contributions(self.frame, index)[1] for index in range(len(self.family.labels))]
+        return [inner.contributions(self.frame, index)[1] for index in range(len(self.family.labels))]

@@ -85,13 +85,8 @@ def needed_variables(record: Record) -> list[Variable]:
 def predictable(records: Sequence[Record], table: Table, weights: Any, also: Iterable[Variable] = ()) -> Frame:
     """The rows that have some weight, a prediction from each model, and `also` these variables."""
     frame = read_frame(table, [*(variable for each in records for variable in needed_variables(each)), *also], weights)
-    for record in records:  # A model that takes some gaps in its stride may still have no prediction for others.
-        if frame.n_rows and any(variable.optional for variable in record.fit.predictor.variables):
-            centre = record.fit.predictor.locate(record.family, frame, uncertainty=False).centre
-            is_known = ~np.isnan(centre.reshape(len(centre), -1)[:, 0])[
-                slice(None) if frame.kept is None else frame.kept
-            ]
-            frame = frame if is_known.all() else frame.take(np.flatnonzero(is_known))
+    for record in records:
+        frame = applying.with_predictions(record, frame)
     return frame
 
 

@@ -5,6 +5,7 @@ the background is turned into this one a column at a time. Those of a sum are th
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from scipy import sparse
 
 from nllfit.errors import InputError, unknown
 from nllfit.fits import applying
-from nllfit.fits.abilities import HasContributions, HasTerms, Summand, summands
+from nllfit.fits.abilities import HasContributions, HasTerms, Summand, innermost, summands
 from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
 from nllfit.plumbing.arrays import Floats, Ints
@@ -32,7 +33,8 @@ Shares = tuple[Floats | float, dict[str, Floats]]
 
 def explain(record: Record, data: Any, of: str | None, background: Any) -> tuple[pd.DataFrame, str | None]:
     """With a warning, if there is one to give."""
-    predictor, labels = record.fit.predictor, record.family.labels
+    predictor, labels = innermost(record.fit.predictor), record.family.labels
+    record = replace(record, fit=replace(record.fit, predictor=predictor))
     if (of := labels[0] if of is None else of) not in labels:
         raise unknown("parameter", of, labels)
     index, frame = labels.index(of), read_frame(applying.open_inputs(record, data), predictor.variables)
@@ -84,8 +86,6 @@ def _linear_predictor(record: Record, index: int, table: Table) -> Floats:
     """An ensemble's is the mean of its members'."""
     predictor, family = record.fit.predictor, record.family
     centre = predictor.locate(family, read_frame(table, predictor.variables), uncertainty=False).centre
-    if centre.shape[-1] != len(family.labels):
-        raise InputError("This model pools others, so it has no parameters of its own. Explain each of those.")
     return centre[:, index] if centre.ndim == 2 else centre[:, :, index].mean(axis=1)
 
 

@@ -5,7 +5,8 @@ All three add up across blocks, and a contrast of sums has the same contrast of 
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
-from nllfit.fits.abilities import has_gradients
+from nllfit.fits.abilities import HasInner, HasParts, has_gradients
 from nllfit.fits.bands import legal_parameters
 from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
 from nllfit.fits.quantities import Of, is_parameter, of_distribution
@@ -70,14 +71,11 @@ def weighted_sums(
                 _require_no_steps(found, slopes)
             slopes *= shares[:, None]
             moves.append(predictor.pull_back(frame, slopes))
-        elif _has_members(family, located):
+        elif located.centre.ndim == 3 and not isinstance(predictor, HasInner | HasParts):
             members = np.array([shares @ _plain(family, given, of, eta) for eta in located.centre.swapaxes(0, 1)])
             moves.append(members - members.mean())
-    return Sums(
-        float(weights.sum()),
-        np.array(values),
-        np.array(moves) if moves else _drawn_moves(record, table, weights, of, scenarios),
-    ), unfamiliar
+    pooled = np.array(moves) if moves else _pooled_moves(record, table, weights, of, scenarios)
+    return Sums(float(weights.sum()), np.array(values), pooled), unfamiliar
 
 
 def standard_errors(record: Record, moves: Floats) -> Floats:
@@ -110,10 +108,6 @@ def _plain(family: Family, given: Params, of: Of, eta: Floats) -> Floats:
         return of_distribution(of, family)(Distribution(family, legal_parameters(family, eta) | given))
 
 
-def _has_members(family: Family, located: Doubt) -> bool:
-    return located.centre.ndim == 3 and located.centre.shape[2] == len(family.labels)
-
-
 def probe(frame: Frame) -> Frame:
     """A few rows from all along a frame."""
     return frame.take(np.linspace(0, frame.n_rows - 1, min(frame.n_rows, _PROBED_ROWS)).astype(np.intp))
@@ -141,6 +135,32 @@ def forward_slopes(at: Callable[[Floats], Floats], eta: Floats, found: Floats, s
     return slopes
 
 
+def _sources(record: Record, share: float = 1.0) -> Iterator[tuple[Record, float]]:
+    """The fitted models within one that may be calibrated or blended, with their shares."""
+    predictor = record.fit.predictor
+    if isinstance(predictor, HasInner):
+        yield from _sources(replace(record, fit=replace(record.fit, predictor=predictor.inner)), share)
+    elif isinstance(predictor, HasParts):
+        for part in predictor.parts:
+            own = replace(record, family=part.family, fit=replace(record.fit, predictor=part.predictor))
+            yield from _sources(own, share * part.share)
+    else:
+        yield record, share
+
+
+def _pooled_moves(record: Record, table: Table, weights: Floats, of: Of, scenarios: Sequence[Scenario]) -> Floats:
+    """The parts of a blend were fitted to much the same rows, so its variance is the mean of theirs, and no less."""
+    sources = [(own, share) for own, share in _sources(record) if own.family == record.family or not is_parameter(of)]
+    shares = np.array([share for _, share in sources])
+    scales = np.sqrt(len(sources) * shares / shares.sum())
+    return np.hstack(
+        [
+            scale * _drawn_moves(own, table, weights, of, scenarios)
+            for (own, _), scale in zip(sources, scales, strict=True)
+        ]
+    )
+
+
 def _drawn_moves(record: Record, table: Table, weights: Floats, of: Of, scenarios: Sequence[Scenario]) -> Floats:
     """From some of the rows, with every scenario in one table so that they are all drawn jointly."""
     count = max(_MOST_DRAWN_ROWS // len(scenarios), 1)
@@ -154,7 +174,10 @@ def _drawn_moves(record: Record, table: Table, weights: Floats, of: Of, scenario
     shares = np.array([weights * multipliers for _, multipliers in changes])
     joint = applying.predict(record, stacked, uncertainty=True).joint
     if joint is None:
-        return np.zeros((len(scenarios), 1))
+        return np.zeros((len(scenarios), _DRAWS.count))
     drawn = (of_distribution(of, part.family)(part) for part in joint(_DRAWS.shared(), _DRAWS.count))
-    sums = np.hstack([np.einsum("dsr,sr->sd", values.reshape(-1, *shares.shape), shares) for values in drawn])
+    # A row that one part of a blend cannot predict adds nothing to that part's doubt.
+    sums = np.hstack(
+        [np.einsum("dsr,sr->sd", np.where(np.isnan(x), 0, x).reshape(-1, *shares.shape), shares) for x in drawn]
+    )
     return sums - sums.mean(axis=1, keepdims=True)
