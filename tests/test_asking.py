@@ -148,7 +148,9 @@ def test_a_blend_is_no_surer_than_its_parts(table):
     assert_allclose(model.importance(with_gap), model.importance(table[1:]))
     calibrated = parts[0].calibrate(table[120:])
     assert_allclose(calibrated.explain(table), parts[0].explain(table))
-    assert_allclose(calibrated.importance(table)["increase"], parts[0].importance(table)["increase"], atol=0.1)
+    shuffled = table.assign(x=np.random.default_rng(0).permutation(table.x))
+    losses = [-calibrated.predict(rows).logpdf(table.amount).mean() for rows in (table, shuffled)]
+    assert calibrated.importance(table, repeats=1).loc["x", "increase"] == pytest.approx(losses[1] - losses[0])
 
 
 def test_trees_give_their_own_shares_and_a_partial_dependence(table):
