@@ -181,6 +181,8 @@ def test_blends_can_be_calibrated_blended_scored_and_reported(tmp_path):
     models = [nf.fit("y ~ x", train, "gamma"), nf.fit("y ~ x + z", train, "lognormal")]
     model = nf.blend([nf.blend(models, held).calibrate(held), models[0]], test)
     assert model.score(test).iloc[0, 0] <= models[0].score(test).iloc[0, 0] + 0.005
+    with pytest.warns(nf.FitWarning, match="1 of 300 rows were not scored"):
+        assert np.isfinite(model.score(test.assign(x=test.x.where(test.index > 0)))["mean"]).all()
     model.report(test, tmp_path / "page.html")
     assert "blend" in (tmp_path / "page.html").read_text()
 

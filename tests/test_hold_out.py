@@ -175,3 +175,10 @@ def test_the_command_takes_them(tmp_path):
     for option, value, words in [("--group", "unit", "by unit"), ("--validation", path, "180 validation rows")]:
         result = CliRunner().invoke(app, ["fit", path, "y ~ a", "--family", "auto", option, value])
         assert words in " ".join(result.stdout.split())
+
+
+def test_an_automatic_family_holds_out_runs_where_residuals_are_correlated():
+    rng = np.random.default_rng(0)
+    x, drift = rng.normal(size=400), np.convolve(rng.normal(size=419), np.ones(20), "valid") / 4
+    table = {"x": x, "y": x + drift}
+    assert "neighbours have correlated residuals" in nf.fit("y ~ x", table, "auto").record.fit.notes[0]

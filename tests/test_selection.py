@@ -14,7 +14,7 @@ from nllfit.cli import app
 from nllfit.families import get_family
 from nllfit.formula.parser import parse_formula
 from nllfit.learning.splitter import Splitter
-from nllfit.selection import auto
+from nllfit.selection import suitable
 from nllfit.selection.candidates import Trial
 from nllfit.tables.source import open_table
 
@@ -195,7 +195,13 @@ def test_auto_keeps_the_splitting_group_out_of_a_dot(table):
 
 
 def test_every_family_that_auto_names_exists():
-    for name in (*auto.COUNTS, *auto.EXTRA_ZEROS, *auto.AMOUNTS_WITH_ZEROS, *auto.POSITIVE, *auto.REAL):
+    for name in (
+        *suitable.COUNTS,
+        *suitable.EXTRA_ZEROS,
+        *suitable.AMOUNTS_WITH_ZEROS,
+        *suitable.POSITIVE,
+        *suitable.REAL,
+    ):
         assert repr(get_family(name)) == name
 
 
@@ -207,18 +213,18 @@ def test_every_family_that_auto_names_exists():
         ("y ~ 1", ["a", "b", "c"], ["categorical"]),
         ("y ~ 1", pd.Categorical(["a", "b", "c"], ordered=True), ["ordinal", "categorical"]),
         ("y | trials(n) ~ 1", [0, 1, 2], ["binomial", "beta_binomial"]),
-        ("y ~ 1", [0, 1, 2], [*auto.COUNTS, *auto.EXTRA_ZEROS]),
-        ("y ~ 1", [170, 181, 165], [*auto.COUNTS, *auto.POSITIVE, *auto.REAL]),
-        ("y ~ 1; sigma ~ n", [1, 2, 3], ["gamma", "lognormal", "inverse_gaussian", *auto.REAL]),
-        ("y ~ 1", [0, 0, 2.5], list(auto.AMOUNTS_WITH_ZEROS)),
-        ("y ~ 1", [0.1, 0.5, 0.7], ["beta", *auto.POSITIVE, *auto.REAL]),
-        ("y | event(n > 4) ~ 1", [3, 5, 9], [*auto.POSITIVE, *auto.REAL]),
-        ("y ~ 1", [-1, 0, 2], list(auto.REAL)),
+        ("y ~ 1", [0, 1, 2], [*suitable.COUNTS, *suitable.EXTRA_ZEROS]),
+        ("y ~ 1", [170, 181, 165], [*suitable.COUNTS, *suitable.POSITIVE, *suitable.REAL]),
+        ("y ~ 1; sigma ~ n", [1, 2, 3], ["gamma", "lognormal", "inverse_gaussian", *suitable.REAL]),
+        ("y ~ 1", [0, 0, 2.5], list(suitable.AMOUNTS_WITH_ZEROS)),
+        ("y ~ 1", [0.1, 0.5, 0.7], ["beta", *suitable.POSITIVE, *suitable.REAL]),
+        ("y | event(n > 4) ~ 1", [3, 5, 9], [*suitable.POSITIVE, *suitable.REAL]),
+        ("y ~ 1", [-1, 0, 2], list(suitable.REAL)),
     ],
 )
 def test_auto_tries_the_families_that_suit(formula, y, expected):
     trial = Trial({"y": y, "n": [4, 5, 6]}, [formula], None, 0)
-    assert auto.suitable_families(parse_formula(formula), trial) == expected
+    assert suitable.suitable_families(parse_formula(formula), trial) == expected
 
 
 @pytest.mark.parametrize(

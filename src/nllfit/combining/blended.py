@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Part:
 
     def usable(self, frame: Frame) -> Frame:
         """The rows that it can predict, from a frame that kept those with gaps."""
-        pairs = [(variable, replace(variable, optional=True)) for variable in self.predictor.variables]
+        pairs = [(v, v if v in frame.values else replace(v, optional=True)) for v in self.predictor.variables]
         own = replace(frame, values={variable: frame[read] for variable, read in pairs if read in frame.values})
         faults = [_gaps(variable, values) for variable, values in own.values.items() if not variable.optional]
         faults += self.familiar.flags(own).values() if self.familiar else ()
@@ -61,9 +62,16 @@ class BlendPredictor(Predictor):
 
     @property
     def variables(self) -> list[Variable]:
-        """A row with a gap is kept, since some part may not need that value."""
-        read = (replace(variable, optional=True) for part in self.parts for variable in part.predictor.variables)
-        return list(dict.fromkeys(read))
+        """A row with a gap is kept, unless every part needs that value."""
+        every = [variable for part in self.parts for variable in part.predictor.variables]
+        return list(dict.fromkeys(map(self.as_read, every)))
+
+    def as_read(self, variable: Variable) -> Variable:
+        return variable if variable in self._shared else replace(variable, optional=True)
+
+    @cached_property
+    def _shared(self) -> set[Variable]:
+        return set.intersection(*(set(part.predictor.variables) for part in self.parts))
 
     def with_function(self, function: Callable[..., Any] | None) -> Predictor:
         return BlendPredictor([replace(part, predictor=part.predictor.with_function(function)) for part in self.parts])

@@ -13,6 +13,7 @@ from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.fits.familiar import Familiar
 from nllfit.fits.record import Estimates, Fit, Record
+from nllfit.plumbing.arrays import Floats
 from nllfit.scores.likelihood import nll
 
 MOST_MODELS = 100
@@ -46,38 +47,37 @@ def blend(records: Mapping[str, Record], data: Any, weights: Any = None) -> Reco
     return replace(record, fit=replace(record.fit, tables={"parts": table}, notes=[note]))
 
 
-def parts_table(names: list[str], shares: Any, losses: Any) -> Estimates:
+def parts_table(names: list[str], shares: Floats, losses: Floats) -> Estimates:
     return Estimates(["blend"] * len(names), names, {"weight": np.array(shares), "nll": np.array(losses)})
 
 
-def _predictor(records: list[Record], shares: Any) -> BlendPredictor:
+def _predictor(records: list[Record], shares: Floats) -> BlendPredictor:
     pairs = zip(records, shares, strict=True)
     return BlendPredictor([Part(r.fit.predictor, r.family, float(share)) for r, share in pairs if share])
 
 
-def _pooled(records: list[Record], shares: Any) -> Record:
+def _pooled(records: list[Record], shares: Floats) -> Record:
     """It takes its formula and family from the heaviest model whose support holds all the others'."""
     used = [records[place] for place in np.argsort(-shares, kind="stable") if shares[place]]
     leading = next(r for r in used if all(r.family.support.covers(other.family.support) for other in used))
     loglik, edf = (float(shares @ [getattr(r.fit, name) for r in records]) for name in ("loglik", "edf"))
+    predictor, sketch = _predictor(records, shares), leading.sketch
     known = [r.familiar for r in used if r.familiar]
     familiar = Familiar([each for f in known for each in f.inputs], [g for f in known for g in f.columns_with_gaps])
     return replace(
         leading,
         method="blend",
         warnings=list(dict.fromkeys(warning for r in used for warning in r.warnings)),
-        fit=Fit(_predictor(records, shares), "converged", loglik, edf),
+        fit=Fit(predictor, "converged", loglik, edf),
         familiar=familiar if len(known) == len(used) else None,
-        sketch=leading.sketch
-        and replace(leading.sketch, inputs=[replace(v, optional=True) for v in leading.sketch.inputs]),
+        sketch=sketch and replace(sketch, inputs=list(map(predictor.as_read, sketch.inputs))),
     )
 
 
 def _kind(family: Family) -> str:
     if family.has_classes:
-        return f"the chances of the {'ordered ' * (family.ordered and not family.is_binary)}classes {family.levels}" + (
-            ", as 0 and 1" * family.is_binary
-        )
+        order = "binary" if family.is_binary else "ordered" if family.ordered else "unordered"
+        return f"the chances of the {order} classes {family.levels}"
     if family.support.discrete:
         return "the chances of counts"
     masses = " and ".join(f"{place:g}" for place in family.support.point_masses)

@@ -86,6 +86,5 @@ def _widened(numbers: FamiliarNumbers) -> FamiliarNumbers:
 
 def _predictions(part: Part, problem: Problem, frame: Frame) -> OutOfFold:
     observed = problem.outcome.observe(frame)
-    with_gaps = replace(frame, values={replace(v, optional=True): values for v, values in frame.values.items()})
-    predicted = predict_frame(BlendPredictor([part]), problem.family, with_gaps, observed.given)
+    predicted = predict_frame(BlendPredictor([part]), problem.family, frame, observed.given)
     return OutOfFold(table_rows(frame, np.arange(frame.n_rows)), predicted, observed)

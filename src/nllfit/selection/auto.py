@@ -1,7 +1,7 @@
 """`family="auto"`: try the families that suit the response on held-out rows, and fit the simplest of the best."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -35,14 +35,8 @@ from nllfit.plumbing.progress import progress_bar, report
 from nllfit.report.cases import Cases
 from nllfit.scores.likelihood import nll
 from nllfit.selection.candidates import Candidate, HeldOut, Trial
-from nllfit.selection.measures import observe
 from nllfit.selection.ranking import Contest, ValidationContest, rank
-
-COUNTS = ("poisson", "negative_binomial")
-EXTRA_ZEROS = ("zero_inflated(poisson)", "zero_inflated(negative_binomial)", "hurdle(negative_binomial)")
-AMOUNTS_WITH_ZEROS = ("tweedie", "hurdle(gamma)", "hurdle(lognormal)")
-POSITIVE = ("gamma", "lognormal", "weibull", "inverse_gaussian")
-REAL = ("normal", "laplace", "student_t", "sinh_arcsinh")
+from nllfit.selection.suitable import AMOUNTS_WITH_ZEROS, is_never_negative, suitable_families, suits
 
 ANCHORS = ("lognormal", "hurdle(lognormal)", "normal", "negative_binomial", "beta_binomial")
 """A screen's trees are grown with the first of these that suits."""
@@ -56,16 +50,12 @@ PRICE = 2.0
 
 A rule in standard errors would keep the normal for heavy tails, where one row makes both the gap and its error.
 """
-LEAST_MEASUREMENT = 10
-"""Whole numbers that are never below this may be counts, or measurements that were rounded."""
 NEGLIGIBLE_MASS = 0.01
 """The most that a family may put below 0, on average, for a response that is never negative."""
 NO_MASS = 1e-5
 """The same in any one row, for a learner, whose recalibration can give a positive family the shape that it lacks."""
 MOST_COUNT = 10_000
 """A screen takes whole numbers that are usually above this for measurements."""
-FEWEST_FOR_SIGN = 20
-"""With fewer rows, that none is negative says little."""
 
 
 def is_auto(family: str | Family) -> bool:
@@ -107,46 +97,6 @@ def fit_best_family(
     return Model(replace(record, method=repr(method), fit=replace(record.fit, notes=[note, *record.fit.notes])))
 
 
-def suitable_families(formula: Formula, trial: Trial) -> list[str]:
-    """The first group in which some family takes every value of the response and has every parameter that is named."""
-    refusals = []
-    for group in _groups(formula, trial):
-        suitable = []
-        for family in group:
-            try:
-                observe(formula, family, trial)
-                suitable.append(family)
-            except InputError as error:
-                refusals.append(error)
-        if suitable:
-            return suitable
-    raise InputError(f"No family suits this response and formula. {refusals[-1]}")
-
-
-def _groups(formula: Formula, trial: Trial) -> Iterator[tuple[str, ...]]:
-    """From the narrowest support to the widest."""
-    response = formula.response
-    if "trials" in response.parts:
-        yield "binomial", "beta_binomial"
-        return
-    yield ("bernoulli",)
-    if "y" in response.parts and (variable := infer_variable(response.parts["y"], trial.table)).kind == "labels":
-        yield ("ordinal", "categorical") if trial.table.labels(str(variable)).ordered else ("categorical",)
-        return
-    y = _response(formula, trial)
-    has_zeros = (y == 0).any()
-    if not response.parts.keys() & {"event", "between_lower"}:  # Times are often whole days, but they are not counts.
-        is_rounded = len(response.parts) == 1 and (y >= LEAST_MEASUREMENT).all() and not (y % 1).any()
-        yield COUNTS + EXTRA_ZEROS * int(has_zeros) + (POSITIVE + REAL) * int(is_rounded)
-    if (y == 0).sum() > 1 and not response.is_censored:  # A single 0 is no sign of a point mass.
-        yield AMOUNTS_WITH_ZEROS
-    yield ("beta", *POSITIVE, *REAL)
-
-
-def _response(formula: Formula, trial: Trial) -> Floats:
-    return observe(replace(formula, rights={}), "normal", trial)[1].y
-
-
 def _can_screen(formula: Formula, families: list[str], method: Method) -> bool:
     """A screen stands in for a learner. An offset means something else under each link, so it cannot be shared."""
     return method.holds_rows_out and "offset" not in formula.text and any(name in families for name in ANCHORS)
@@ -167,9 +117,9 @@ def _screen(formula: Formula, families: list[str], method: Method, trial: Trial,
         observed.y
     ) > MOST_COUNT:
         families, is_mixed = [name for name in families if not supports[name].discrete], False
-    minds_sign = _is_never_negative(formula, trial)
+    minds_sign = is_never_negative(formula, trial)
     if minds_sign and all(support.lower < 0 for support in supports.values()):  # A single 0 ruled out the others.
-        families = [*families, *(name for name in AMOUNTS_WITH_ZEROS[1:] if _suits(formula, name, trial))]
+        families = [*families, *(name for name in AMOUNTS_WITH_ZEROS[1:] if suits(formula, name, trial))]
 
     losses, negative, failures = {}, [], []
     for name in families:
@@ -200,12 +150,6 @@ def _simplest_of_best(ranking: pd.DataFrame, rows: int, price: float) -> str:
     return ranking.index[np.argmin(ranking["nll"].to_numpy() * rows + price * sizes)]
 
 
-def _suits(formula: Formula, family: str, trial: Trial) -> bool:
-    with suppress(InputError):
-        return bool(observe(formula, family, trial))
-    return False
-
-
 def _sample(trial: Trial) -> Rows:
     """Of the rows, and not of the groups or times, of which there may be few."""
     if len(trial.rows) <= MOST_ROWS:
@@ -217,7 +161,7 @@ def _choose(formula: Formula, families: list[str], method: Method, trial: Trial,
     """A family, and a sentence on why it was chosen."""
     supports = [get_family(name).support for name in families]
     is_mixed = len({support.discrete for support in supports}) > 1
-    minds_sign = any(support.lower < 0 for support in supports) and _is_never_negative(formula, trial)
+    minds_sign = any(support.lower < 0 for support in supports) and is_never_negative(formula, trial)
     method = QUICK_TREES if method.holds_rows_out else method
     contest, plan = _contest(Candidate(formula.text, families[0], method), trial, hold_out)
     contest.score = partial(_scores, is_mixed, minds_sign)
@@ -269,13 +213,6 @@ def _splitter(first: Candidate, trial: Trial, hold_out: HoldOut) -> tuple[Splitt
             residuals = np.nan_to_num(cases.source.spread_out(residuals_of(cases.distribution, cases.observed)))
             units = divider.runs(marks, frame[response], residuals.__getitem__) or units
     return units.splitter(marks, np.random.default_rng(trial.seed)), units.manner
-
-
-def _is_never_negative(formula: Formula, trial: Trial) -> bool:
-    if formula.response.is_transformed:
-        return False
-    y = _response(formula, trial)
-    return len(y) >= FEWEST_FOR_SIGN and bool((y >= 0).all())
 
 
 def _comparable_nll(distribution: Distribution, observed: Observed, is_mixed: bool) -> Floats:

@@ -112,8 +112,8 @@ def _best_map(scores: Floats, weights: Floats, least: float) -> ScoreMap | None:
 
 def _sorted_scores(predicted: Distribution, observed: Observed) -> tuple[Floats, Floats]:
     """With their weights. A count or a point mass takes a random place on its step, which keeps the guarantee."""
-    scores = np.nan_to_num(quantile_residuals(predicted, observed)).clip(-_FURTHEST_SCORE, _FURTHEST_SCORE)
-    order = np.argsort(scores)
+    scores = quantile_residuals(predicted, observed).clip(-_FURTHEST_SCORE, _FURTHEST_SCORE)
+    order = np.argsort(scores)[: np.count_nonzero(~np.isnan(scores))]  # NaN sorts last.
     return scores[order], observed.weights[order]
 
 
