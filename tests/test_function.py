@@ -13,6 +13,8 @@ from statsmodels.tools.numdiff import approx_hess
 
 import nllfit as nf
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=60)
 ROWS = {

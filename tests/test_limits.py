@@ -13,6 +13,8 @@ import pytest
 import nllfit as nf
 from nllfit.storage import archive
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 SAVED = Path(__file__).parent / "saved" / "additive.nllfit"
 
 

@@ -4,13 +4,18 @@ import json
 import os
 import pickle
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nllfit as nf
+from nllfit.fits.predictor import NormalPredictor
+from nllfit.fits.record import Fit, Method
+from nllfit.plumbing.schema import stored
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -76,3 +81,49 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
     with pytest.raises(nf.InputError, match="No space"):
         nf.load(SAVED / "additive.nllfit").save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@stored("test.median", "centre", spread="sigma")
+@dataclass(frozen=True)
+class MedianPredictor(NormalPredictor):
+    centre: float
+    spread: float
+    variables = ()
+
+    def raw(self, frame):
+        return np.tile([self.centre, np.log(self.spread)], (frame.n_rows, 1)), None
+
+
+class Median(Method):
+    """A method written as docs/architecture.md says."""
+
+    name, predictor = "median", MedianPredictor
+
+    def fit(self, problem):
+        y = problem.outcome.observe(problem.read([]).only).y
+        return Fit(MedianPredictor(np.median(y), y.std()), "converged", loglik=0.0, edf=2.0)
+
+
+def test_a_new_method_saves_under_its_stable_keys(table, tmp_path):
+    nf.fit("y ~ 1", table, method=Median()).save(tmp_path / "model")
+    assert_allclose(nf.load(tmp_path / "model").predict(table).std(), table.y.std(ddof=0))
+    assert '{"test.median": {"centre"' in (text := zipfile.ZipFile(tmp_path / "model").read("nllfit.json").decode())
+    assert '"sigma": ' in text and "spread" not in text and "MedianPredictor" not in text
+
+
+def test_a_renamed_field_and_a_taken_tag_are_caught_at_once():
+    @dataclass
+    class Renamed:
+        middle: float
+
+    with pytest.raises(TypeError, match="centre, middle"):
+        stored("test.renamed", "centre")(Renamed)
+    with pytest.raises(TypeError, match="already belongs to MedianPredictor"):
+        stored("test.median", "middle")(Renamed)
+
+
+def test_a_small_file_of_much_json_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("nllfit.json", "[" + "[]," * 10_000_000 + "[]]")
+    with pytest.raises(nf.InputError, match="MB of JSON"):
+        nf.load(tmp_path / "model")

@@ -11,6 +11,8 @@ from scipy import optimize, sparse, stats
 
 import nllfit as nf
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 LINKS = sm.families.links
 
 

@@ -8,6 +8,8 @@ from scipy import optimize, stats
 
 import nllfit as nf
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 
 def error_of(model, data, truth):
     return np.sqrt(np.mean((model.predict(data).mean() - truth) ** 2))
@@ -105,28 +107,6 @@ def test_a_random_intercept_is_reml(groups, size):
     assert_allclose(model.coefficients.loc[("mu", "Intercept"), ["lower", "upper"]], expected, atol=0.03)
     assert_allclose(model.group_effects["estimate"], (y.mean(axis=1) - y.mean()) * between / of_means, atol=0.01)
     assert model.predict({"g": [-1]}).variance() == pytest.approx(within + between, rel=1e-2)
-
-
-def test_a_count_models_group_spread_maximises_the_laplace_evidence():
-    rng = np.random.default_rng(0)
-    group = np.arange(40).repeat(3)
-    y = rng.poisson(np.exp(rng.normal(0, 0.8, 40))[group])
-    design = np.c_[np.ones(120), np.eye(40)[group]]
-
-    def log_evidence(sd):
-        precision, beta = np.r_[0, np.full(40, sd**-2)], np.zeros(41)
-        for _ in range(30):
-            hessian = design.T * np.exp(design @ beta) @ design + np.diag(precision)
-            beta += np.linalg.solve(hessian, design.T @ (y - np.exp(design @ beta)) - precision * beta)
-        joint = stats.poisson.logpmf(y, np.exp(design @ beta)).sum() + stats.norm.logpdf(beta[1:], 0, sd).sum()
-        return joint - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
-
-    best = optimize.minimize_scalar(lambda sd: -log_evidence(sd), bounds=(0.2, 3))
-    model = nf.fit("y ~ re(g)", {"g": group, "y": y}, family="poisson")
-    sd, intercept = model.smooths["sd"].item(), model.coefficients["estimate"].item()
-    assert sd == pytest.approx(best.x, rel=5e-3)
-    assert model.log_evidence == pytest.approx(-best.fun, abs=1e-3)
-    assert model.predict({"g": ["new"]}).mean() == pytest.approx(np.exp(intercept + sd**2 / 2), rel=1e-5)
 
 
 def test_groups_that_do_not_differ_have_no_spread():

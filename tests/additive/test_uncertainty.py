@@ -9,6 +9,8 @@ import nllfit as nf
 from nllfit.families import get_family
 from nllfit.families.distribution.averaging import average
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 
 @pytest.mark.parametrize("doubt", [0.001, 0.1, 0.6, 2.0])
 def test_a_poisson_averaged_over_its_log_mean(doubt):

@@ -13,6 +13,8 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 import nllfit as nf
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 SAVED = Path(__file__).parents[1] / "saved"
 NEW = pd.DataFrame({"x": [0.2, 0.21, 0.7, 4.0], "z": [10.0, 11, 30, 20], "g": list("abca")})
 

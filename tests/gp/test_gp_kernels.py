@@ -11,6 +11,8 @@ from nllfit.kernels import RBF, Linear, Matern32, Matern52, Periodic, Stationary
 from nllfit.methods import get_method
 from nllfit.methods.gp.kernels import get_kernel
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 RNG = np.random.default_rng(0)
 A, B, SCALES = RNG.normal(size=(7, 2)), RNG.normal(size=(5, 2)), np.array([[0.7, 1.9], [1.3, 0.8]])
 

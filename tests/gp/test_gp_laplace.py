@@ -11,6 +11,8 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 import nllfit as nf
 from nllfit.methods.gp import inducing
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 NEW = pd.DataFrame({"x": [0.2, 0.5, 0.8, 6.0]})
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.random(200), RNG.standard_normal(200)

@@ -23,6 +23,8 @@ from nllfit.tables import parquet as parquet_files
 from nllfit.tables.source import open_source
 from nllfit.tables.text import delimited
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some rows have inputs unlike", "ignore:.* is never negative")
+
 
 @pytest.fixture(autouse=True)
 def small_memory(monkeypatch):

@@ -150,6 +150,10 @@ rounding: ContextVar[Array] = ContextVar("rounding", default=0.0)
 """The width over which `kink` is rounded off. A fit sets it while it traces a density."""
 
 
+_ON_KINK = 1e-6
+"""A row this near the kink pulls neither way, whichever side rounding has left it on."""
+
+
 def kink(residual: Array, scale: Array) -> Array:
     """|z| for z = residual / scale and a density exp(-|z|), in a form that Newton's method can use.
 
@@ -162,7 +166,8 @@ def kink(residual: Array, scale: Array) -> Array:
     from jax.lax import stop_gradient
 
     still = (residual - stop_gradient(residual)) / stop_gradient(plain(scale))
-    return where(width > 0, sqrt(z**2 + where(width > 0, width, 1.0) ** 2), absolute(z) + still**2 / 2)
+    sharp = where(absolute(z) < _ON_KINK, stop_gradient(absolute(z)), absolute(z))
+    return where(width > 0, sqrt(z**2 + where(width > 0, width, 1.0) ** 2), sharp + still**2 / 2)
 
 
 def times(count: Array, logarithm: Array) -> Array:
