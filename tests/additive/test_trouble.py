@@ -149,7 +149,8 @@ def test_light_tails_take_a_t_to_the_normal():
     normal = nf.fit("y ~ x", data)
     assert model.loglik == pytest.approx(normal.loglik, abs=1e-6)
     assert_allclose(model.coefficients.iloc[:3], normal.coefficients, rtol=1e-4)
-    assert_allclose(model.predict(data).quantiles([0.05, 0.95]), normal.predict(data).quantiles([0.05, 0.95]), atol=1e-6)
+    found, expected = (fit.predict(data).quantiles([0.05, 0.95]) for fit in (model, normal))
+    assert_allclose(found, expected, atol=1e-6)
     assert_allclose(model.interval(data), normal.interval(data), atol=0.02)  # The tails may yet be a little heavy.
 
 
@@ -201,7 +202,7 @@ def test_no_rows_give_no_predictions(table, formula, family):
         ("y | mean_of(k) ~ x", "normal", {"k": 0}, r"'k' is 0 in row 4"),
         ("amount | event(g == 'dead') ~ x", "weibull", {}, r"censored on the same side"),
         ("k | truncated(lower=1) ~ x", "hurdle(poisson)", {}, r"estimate pi"),
-        ("y ~ re(g:h)", "normal", {}, rr"\(1 \| a/b\)"),
+        ("y ~ re(g:h)", "normal", {}, r"\(1 \| a/b\)"),
         ("y | mean_of(k) ~ x", "laplace", {}, r"mean_of"),
     ],
 )
