@@ -113,6 +113,15 @@ def test_calibration_mends_the_levels_and_keeps_the_support(family, tmp_path):
     assert "split conformal" in " ".join(model.summary().split())
 
 
+@pytest.mark.parametrize("method", ["additive", nf.Boosting(0.2), nf.Network(widths=[8], members=4, steps=300)])
+def test_a_band_is_around_the_calibrated_quantity(method):
+    model, new = nf.fit("y ~ x", rows("normal", 1500, 0), method=method), rows("normal", 5, 2)
+    model = model.calibrate(rows("normal", 1000, 1)) if method == "additive" else model
+    predicted = model.predict(new)
+    assert_allclose(model.interval(new, 1e-6, of=0.99).lower, predicted.quantile(0.99), atol=0.1)
+    assert_allclose(model.interval(new, 1e-6, of="mean").lower, predicted.mean(), atol=0.03)
+
+
 def test_intervals_keep_their_varying_width():
     model = nf.fit("y ~ x; sigma ~ x", rows("normal", 2000, 0)).calibrate(rows("normal", 500, 1))
     narrow, wide = np.diff(model.interval({"x": [-1, 1]}))[:, 0]

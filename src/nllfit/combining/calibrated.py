@@ -62,6 +62,9 @@ class CalibratedPredictor(Predictor):
             return recalibrated(source, self.recalibration)
         return _Guaranteed(source, self.recalibration, self.rows)
 
+    def at(self, family: Family, params: Params) -> Distribution:
+        return recalibrated(self.inner.at(family, params), self.recalibration)
+
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
         return self.inner.bounds(family, frame, quantity, level)
 

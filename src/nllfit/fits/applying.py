@@ -236,7 +236,8 @@ def interval(record: Record, table: Table, level: float, of: Of) -> tuple[Floats
 def _bounds(record: Record, family: Family, frame: Frame, given: Params, level: float, of: Of) -> tuple[Floats, Floats]:
     if of != "y":
         with np.errstate(all="ignore"):
-            return record.fit.predictor.bounds(family, frame, of_parameters(of, family, given), level)
+            predictor = record.fit.predictor
+            return predictor.bounds(family, frame, of_parameters(of, family, given, predictor.at), level)
     if not family.ordered:
         raise InputError(f"Classes with no order have no interval. Try of={family.labels[0]!r}.")
     averaged = record.fit.predictor.predict(family, frame, given, uncertainty=True)

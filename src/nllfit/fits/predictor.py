@@ -93,6 +93,10 @@ class Predictor:
     def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
         raise NotImplementedError
 
+    def at(self, family: Family, params: Params) -> Distribution:
+        """What it would predict if the parameters were known to be these."""
+        return Distribution(family, params)
+
     def predict(self, family: Family, frame: Frame, given: Params, uncertainty: bool) -> Distribution:
         return self.distribution(family, self.locate(family, frame, uncertainty), given)
 

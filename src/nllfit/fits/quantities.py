@@ -46,10 +46,10 @@ def is_parameter(of: Of) -> bool:
     return isinstance(of, str) and of not in ("mean", "median")
 
 
-def of_parameters(of: Of, family: Family, given: Params) -> Quantity:
-    """The same, from the family's parameters."""
+def of_parameters(of: Of, family: Family, given: Params, at: Callable[[Family, Params], Distribution]) -> Quantity:
+    """The same, from the family's parameters, of which `at` makes a distribution."""
     function = of_distribution(of, family)
-    return lambda params: function(Distribution(family, params | given))
+    return lambda params: function(at(family, params | given))
 
 
 def name_of(of: Of) -> str:

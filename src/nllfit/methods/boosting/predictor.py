@@ -12,7 +12,7 @@ from nllfit.fits.predictor import Doubt, Predictor
 from nllfit.formula.frame import Frame, Variable
 from nllfit.learning.head import Head
 from nllfit.learning.members import members_band
-from nllfit.learning.recalibration import Recalibration
+from nllfit.learning.recalibration import Recalibration, recalibrated
 from nllfit.learning.recalibration.derived import Derived
 from nllfit.learning.sides import sum_offsets
 from nllfit.learning.trees import Trees
@@ -59,6 +59,9 @@ class BoostingPredictor(Predictor):
         source = Distribution(family, family.linked(located.centre.mean(axis=1)) | given)
         law = self.recalibration.applied_to(source) if self.recalibration else None
         return Derived(source, law, Ensemble(family, located.centre, given))
+
+    def at(self, family: Family, params: Params) -> Distribution:
+        return recalibrated(Distribution(family, params), self.recalibration)
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
         offsets = frame.spread_out(np.array(sum_offsets(self.offsets, frame)))

@@ -15,7 +15,7 @@ from nllfit.learning.head import Head
 from nllfit.learning.inputs import Encoder, Features
 from nllfit.learning.layers import Weights, forward
 from nllfit.learning.members import members_band
-from nllfit.learning.recalibration import Recalibration
+from nllfit.learning.recalibration import Recalibration, recalibrated
 from nllfit.learning.recalibration.derived import Derived
 from nllfit.learning.sides import sum_offsets
 from nllfit.learning.splitter import Rows
@@ -96,6 +96,9 @@ class NetworkPredictor(Predictor):
     def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
         ensemble = Ensemble(family, located.centre, given)
         return _Recalibrated(ensemble, self.recalibration) if self.recalibration else ensemble
+
+    def at(self, family: Family, params: Params) -> Distribution:
+        return recalibrated(Distribution(family, params), self.recalibration)
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
         offsets = frame.spread_out(np.array(sum_offsets(self.offsets, frame)))
