@@ -21,9 +21,9 @@ from sklearn.utils.estimator_checks import check_estimator
 import nllfit as nf
 from nllfit.sklearn import Classifier, Regressor, crps_scorer, nll_scorer, predict_distribution, predict_interval
 
-SEPARATED = dict.fromkeys(
+UNDETERMINED = dict.fromkeys(
     [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
-    "15 rows in 30 columns are separated, so without a prior there is no finite optimum for two fits to agree on.",
+    "Without a prior, 9 rows in 30 columns do not determine the other rows, so predicting those is refused.",
 )
 
 
@@ -31,11 +31,12 @@ SEPARATED = dict.fromkeys(
 @pytest.mark.parametrize(
     ("estimator", "expected_failures"),
     [
-        (Regressor(), {}),
-        (Regressor("gamma"), {}),
-        (Classifier(), SEPARATED),
+        (Regressor(), UNDETERMINED),
+        (Regressor("gamma"), UNDETERMINED),
+        (Classifier(), UNDETERMINED),
         (Classifier(method="additive(prior_sd=2)"), {}),
-        (Classifier("bernoulli"), {}),
+        (Classifier("bernoulli"), UNDETERMINED),
+        (Classifier("bernoulli", method="additive(prior_sd=2)"), {}),
     ],
     ids=lambda value: repr(value)[:40],
 )

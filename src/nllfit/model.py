@@ -183,7 +183,7 @@ class Model:
         return applying.unfamiliar_table(self.record, data)
 
     def interval(self, data: Any, level: float = 0.9, of: Of = "y") -> pd.DataFrame:
-        """Central `lower` and `upper` bounds, with all doubt included.
+        """Central `lower` and `upper` bounds, with all uncertainty included.
 
         They are for y, or with `of`, for its "mean", its "median", a quantile such as 0.03, a parameter, or a function
         of the distribution such as `lambda d: d.sf(100)`.
@@ -332,7 +332,7 @@ class Model:
     def total(
         self, data: Any, weights: str | ArrayLike | None = None, *, severity: Model | None = None, seed: int = 0
     ) -> Distribution:
-        """The distribution, in one row, of the sum of y over the rows, with the doubt that they share.
+        """The distribution, in one row, of the sum of y over the rows, with the uncertainty that they share.
 
         With a `severity` model, this one counts the claims, and the sum is of their costs.
         """

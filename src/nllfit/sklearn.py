@@ -244,7 +244,7 @@ def predict_distribution(estimator: Any, X: Any, uncertainty: bool = False) -> D
 
 
 def predict_interval(estimator: Any, X: Any, level: float = 0.9) -> pd.DataFrame:
-    """Central `lower` and `upper` bounds for y, with the doubt about the estimates included."""
+    """Central `lower` and `upper` bounds for y, with the uncertainty about the estimates included."""
     final, inputs = _unwrap(estimator, X)
     bounds = final.model_.interval(inputs, level)
     return bounds.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else bounds

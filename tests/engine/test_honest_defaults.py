@@ -55,6 +55,9 @@ def test_levels_without_events_get_the_profile_likelihoods_bound(levels, rows):
     band = model.interval({"g": names}, level=0.95, of="mean")
     assert_allclose(band["upper"], CHI_SQUARED / 2 / rows, rtol=0.06)
     assert band["lower"].max() < 1e-6 and model.coefficients["lower"].iloc[1] == -np.inf
+    events = y.sum()
+    reference = model.interval({"g": ["a"]}, level=0.95, of="mean").iloc[0]
+    assert_allclose(reference[["lower", "upper"]], events / 200 * np.exp([-1.96, 1.96] / np.sqrt(events)), rtol=0.02)
 
 
 def test_a_dispersion_at_its_limit_gets_the_profile_likelihoods_bound():

@@ -11,7 +11,7 @@ from nllfit.combining.blended import BlendPredictor, predict_frame
 from nllfit.combining.blending import parts_table
 from nllfit.combining.calibrated import CalibratedPredictor
 from nllfit.combining.entrants import Entrant, learner, linear_model
-from nllfit.combining.pool import Entry, Pool, best_shares
+from nllfit.combining.pool import Pool, PoolEntry, best_shares
 from nllfit.errors import ConvergenceError, InputError
 from nllfit.families.base import Family
 from nllfit.families.distribution import Distribution
@@ -117,7 +117,7 @@ def _places(rows: Ints, among: Ints) -> Ints:
 def _pooled(family: Family, rows: Ints, observed: Observed, entrants: list[Entrant], shares: Floats) -> Distribution:
     """The blend's prediction of these rows, by whichever member or fold of each part held them out."""
     entries = [
-        Entry(held.predicted, share, _places(rows, held.rows))
+        PoolEntry(held.predicted, share, _places(rows, held.rows))
         for each, share in zip(entrants, shares, strict=True)
         for held in each.held
     ]

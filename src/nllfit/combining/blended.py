@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nllfit.combining.pool import Entry, Pool
+from nllfit.combining.pool import Pool, PoolEntry
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.families.wrappers.mean_of import Total
 from nllfit.fits.bands import Quantity
 from nllfit.fits.familiar import Familiar
-from nllfit.fits.predictor import Doubt, Predictor
+from nllfit.fits.predictor import Predictor, Uncertainty
 from nllfit.formula.frame import Frame, Variable
 from nllfit.learning.recalibration.derived import Derived
 from nllfit.plumbing.arrays import Floats
@@ -80,21 +80,27 @@ class BlendPredictor(Predictor):
         stated = family.single if isinstance(family, Total) else family
         return [place for place, part in enumerate(self.parts) if part.family == stated]
 
-    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Uncertainty:
         """The parts' own doubts travel in `between`, as records, so that blocks of rows can be joined."""
-        doubts = [part.predictor.locate(part.family_like(family), part.usable(frame), True) for part in self.parts]
+        uncertainties = [
+            part.predictor.locate(part.family_like(family), part.usable(frame), True) for part in self.parts
+        ]
         leading = self._leading(family)
         edges = np.cumsum([self.parts[place].share for place in leading])
         members = []
         for member, turn in enumerate(np.searchsorted(edges, edges[-1] * (np.arange(_MEMBERS) + 0.5) / _MEMBERS)):
-            centre = doubts[leading[turn]].centre
+            centre = uncertainties[leading[turn]].centre
             members.append(centre if centre.ndim == 2 else centre[:, member % centre.shape[1]])
         centre = np.stack(members, axis=1)
         for member in members:  # A row that one part leaves goes to another.
             np.copyto(centre, member[:, None], where=np.isnan(centre))
-        return Doubt(centre, None, between=_records({str(place): _packed(doubt) for place, doubt in enumerate(doubts)}))
+        return Uncertainty(
+            centre,
+            None,
+            between=_records({str(place): _packed(uncertainty) for place, uncertainty in enumerate(uncertainties)}),
+        )
 
-    def distributions(self, family: Family, located: Doubt, given: Params) -> list[Distribution]:
+    def distributions(self, family: Family, located: Uncertainty, given: Params) -> list[Distribution]:
         """Each part's own."""
         records: Any = located.between
         return [
@@ -102,9 +108,9 @@ class BlendPredictor(Predictor):
             for place, part in enumerate(self.parts)
         ]
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         rows, each = np.arange(len(located.centre)), self.distributions(family, located, given)
-        entries = [Entry(own, part.share, rows) for own, part in zip(each, self.parts, strict=True)]
+        entries = [PoolEntry(own, part.share, rows) for own, part in zip(each, self.parts, strict=True)]
         return Derived(Ensemble(family, located.centre, given), Pool(family, entries))
 
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
@@ -130,15 +136,17 @@ def _records(fields: dict[str, NDArray[Any]]) -> NDArray[Any]:
     return records
 
 
-def _packed(doubt: Doubt) -> NDArray[Any]:
+def _packed(uncertainty: Uncertainty) -> NDArray[Any]:
     """Every block of rows gets the same fields, whether or not it has new groups."""
-    fields = {"centre": doubt.centre, "is_conjugate": np.full(len(doubt.centre), doubt.is_conjugate)}
-    if doubt.covariance is not None:
-        fields |= {"covariance": doubt.covariance, "between": np.zeros(doubt.centre.shape)}
-    return _records(fields if doubt.between is None else fields | {"between": doubt.between})
+    fields = {"centre": uncertainty.centre, "is_conjugate": np.full(len(uncertainty.centre), uncertainty.is_conjugate)}
+    if uncertainty.covariance is not None:
+        fields |= {"covariance": uncertainty.covariance, "between": np.zeros(uncertainty.centre.shape)}
+    return _records(fields if uncertainty.between is None else fields | {"between": uncertainty.between})
 
 
-def _unpacked(records: NDArray[Any]) -> Doubt:
+def _unpacked(records: NDArray[Any]) -> Uncertainty:
     fields = {name: np.ascontiguousarray(records[name]) for name in records.dtype.names or ()}
     is_conjugate = bool(fields["is_conjugate"].all())
-    return Doubt(fields["centre"], fields.get("covariance"), between=fields.get("between"), is_conjugate=is_conjugate)
+    return Uncertainty(
+        fields["centre"], fields.get("covariance"), between=fields.get("between"), is_conjugate=is_conjugate
+    )

@@ -11,7 +11,7 @@ from nllfit.errors import InputError
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution, as_levels
 from nllfit.fits.bands import Quantity
-from nllfit.fits.predictor import Doubt, Draws, Predictor
+from nllfit.fits.predictor import Draws, Predictor, Uncertainty
 from nllfit.formula.frame import Frame, Variable
 from nllfit.learning.recalibration import Recalibration, recalibrated
 from nllfit.learning.recalibration.derived import Derived
@@ -22,7 +22,7 @@ from nllfit.plumbing.schema import stored
 @stored("combining.calibrated", "inner recalibration rows")
 @dataclass(frozen=True)
 class CalibratedPredictor(Predictor):
-    """It always includes the inner model's doubt about its estimates, since that is what was calibrated."""
+    """It always includes the inner model's uncertainty about its estimates, since that is what was calibrated."""
 
     inner: Predictor
     recalibration: Recalibration
@@ -48,10 +48,10 @@ class CalibratedPredictor(Predictor):
     def covariance(self, family: Family, names: list[tuple[str, str]]) -> Floats:
         return self.inner.covariance(family, names)
 
-    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Uncertainty:
         return self.inner.locate(family, frame, True)
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         source = self.inner.distribution(family, located, given)
         return Derived(source, self.recalibration.applied_to(source))
 
@@ -68,7 +68,7 @@ class CalibratedPredictor(Predictor):
     def bounds(self, family: Family, frame: Frame, quantity: Quantity, level: float) -> tuple[Floats, Floats]:
         return self.inner.bounds(family, frame, quantity, level)
 
-    def draw(self, family: Family, frame: Frame, located: Doubt, draws: Draws, uncertainty: bool) -> Floats:
+    def draw(self, family: Family, frame: Frame, located: Uncertainty, draws: Draws, uncertainty: bool) -> Floats:
         return self.inner.draw(family, frame, located, draws, True)
 
 

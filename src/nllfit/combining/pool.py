@@ -18,7 +18,7 @@ _WORST = 30.0
 """The most nats that a part may lose to the best in one row, so that no single row decides."""
 
 
-class Entry(NamedTuple):
+class PoolEntry(NamedTuple):
     """A distribution for some rows of a pool."""
 
     distribution: Distribution
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 class Pool(RowFamily):
     """A mixture. Where some entries have no distribution, the others take their shares in proportion."""
 
-    def __init__(self, like: Family, entries: Sequence[Entry]) -> None:
+    def __init__(self, like: Family, entries: Sequence[PoolEntry]) -> None:
         super().__init__(like)
         self._entries = entries
         shares = np.array([e.share * np.append(e.distribution._known, False)[e.places] for e in entries])

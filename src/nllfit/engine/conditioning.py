@@ -146,7 +146,7 @@ def _find_aliased(rows: Rows, gram: Hessian, unpenalised: Bools, norms: Floats) 
         columns = layout.partition.core[chosen[layout.partition.core]] - places[0].start
         pivots = _pivots(gram.eliminate(chosen).schur, squares[places[0]][columns])
         is_dense = np.isin(columns, _columns_of_dense_pieces(matrix))
-        # The columns of factors hold no rounding error, so the Gram matrix is enough when only they are in doubt.
+        # The columns of factors hold no rounding error, so the Gram matrix is enough when only they are in uncertainty.
         clear = (pivots > SOUND_PIVOT) | (~is_dense & (pivots < _ALIASED_BY_GRAM))
         if clear.all() or chosen[layout.partition.groups].any() or (len(columns) > _MOST_FOR_QR and not is_dense.all()):
             dropped = pivots < _ALIASED_BY_GRAM
@@ -176,7 +176,7 @@ def _pivots(gram: Floats, squares: Floats) -> Floats:
 
 
 def _triangle(matrix: Floats) -> Floats:
-    return np.linalg.qr(matrix, mode="r")
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _by_qr(rows: Rows, parameter: int, columns: Ints, uncentred_norms: Floats) -> tuple[Bools, list[Whitening]]:

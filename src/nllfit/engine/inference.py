@@ -72,7 +72,7 @@ def runaway_headings(solution: Solution, maps: Maps) -> Floats:
     if boundary is None:
         return np.zeros(len(estimate.x))
     is_runaway = runaway(mapped(boundary.directions, maps), mapped_inverse(estimate.inverse, maps).diagonal)
-    return is_runaway * np.where(mapped(estimate.x - solution.start, maps) < 0, -1.0, 1.0)
+    return np.where(mapped(estimate.x - solution.start, maps) < 0, -1.0, 1.0) * is_runaway
 
 
 def posterior_at_boundary(solution: Solution) -> tuple[Floats, Inverse]:

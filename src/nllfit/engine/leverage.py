@@ -77,9 +77,11 @@ def _between_factors(
         if j < i or (same_codes_only and not left.has_codes_of(right)):
             continue
         if left.has_codes_of(right) and left.width < n_rows:
-            selected = entries(left_columns, right_columns).take(left.codes, mode="clip")
+            selected = entries(left_columns, right_columns)[left.codes.clip(max=left.width - 1)]
         else:
-            selected = entries(left_columns.take(left.codes, mode="clip"), right_columns.take(right.codes, mode="clip"))
+            selected = entries(
+                left_columns[left.codes.clip(max=left.width - 1)], right_columns[right.codes.clip(max=right.width - 1)]
+            )
         terms = left.scaled(right.scaled(selected)) * ((left.codes < left.width) & (right.codes < right.width))
         covariances[:, a, b] += terms
         if i != j:

@@ -51,23 +51,25 @@ def one_sided(posterior: Optimum, boundary: Boundary, start: Floats, variances: 
     if not held.any():
         return None
     objective = replace(posterior.objective, free=posterior.objective.free | held)
+    # The others stay where they are, or the pull on many empty levels would drag their shared intercept down.
+    is_moved = held | runaway(boundary.flat, variances) & objective.free
     x = np.where(runaway(boundary.flat, variances), start, limit)
     if not np.isfinite(objective.at(x, False, posterior.point).value):
-        x = start
+        x, is_moved = start, objective.free
     sides = np.where(limit == start, 1.0, np.sign(limit - start))
     distances = _ANCHOR * _unit_changes(objective, x, held)
     anchor = start - sides * distances
     precision = weakest = np.where(held, _MEDIAN_EXCESS * _ANCHOR / distances**2, 0.0)
     point, found = posterior.point, None
     for _ in range(_MOST_ROUNDS):
-        pulled = replace(objective, others=(*objective.others, Ridge(precision, anchor)))
+        pulled = replace(objective, free=is_moved, others=(*objective.others, Ridge(precision, anchor)))
         result = minimize(pulled, x, _ROUGH, near=point, most_steps=60)
         if result.outcome == "failed":
             break
         x, point = result.point.x, objective.at(result.point.x, True, result.point)
         factorisation = point.factor(objective.free)
         if factorisation.least_pivot < 1e-10:  # The likelihood alone says nothing here, or curves down.
-            factorisation = result.factorisation
+            factorisation = result.point.factor(objective.free)
         found, inverse = (point, factorisation.inverse), factorisation.inverse
         decrements = factorisation.solve(point.gradient)[held] ** 2 / inverse.diagonal[held]
         last, precision = precision, precision.copy()
@@ -81,7 +83,8 @@ def one_sided(posterior: Optimum, boundary: Boundary, start: Floats, variances: 
     share = _VARIANCE_SHARE
     if held.sum() <= _MOST_CHECKED:
         shares = [
-            _checked_share(objective, point, whole, j, sides[j], posterior.point.value) for j in np.flatnonzero(held)
+            _checked_share(objective, point, whole, int(j), sides[j], posterior.point.value)
+            for j in np.flatnonzero(held)
         ]
         share = min(shares)
     return OneSided(point.x, whole.scaled(share).plus(given_held.scaled(1 - share)))

@@ -30,7 +30,7 @@ class Ridge:
 
     def at(self, x: Floats) -> Expansion:
         gradient = self.precision * (x - self.mean)
-        return Expansion(gradient @ (x - self.mean) / 2, gradient, self.precision)
+        return Expansion(float(gradient @ (x - self.mean)) / 2, gradient, self.precision)
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,7 @@ class Adjustment:
 
     def at(self, x: Floats) -> Expansion:
         along = self.curvature @ (x - self.origin)
-        value = self.gradient @ x + along**2 / 2
+        value = float(self.gradient @ x + along**2 / 2)
         return Expansion(value, self.gradient + along * self.curvature, np.zeros(len(x)), self.curvature)
 
     @staticmethod
@@ -145,7 +145,7 @@ def restrict(
         history.append(point.state.sums.nll)
         factorisation = point.factor(objective.free)
         step = -factorisation.solve(point.gradient)
-        decrement, norm = -point.gradient @ step, objective.step_norm(step, point.x)
+        decrement, norm = float(-point.gradient @ step), objective.step_norm(step, point.x)
         if learning:
             settled = max(gain, decrement) < max(enough, _attainable(objective, number)) or (
                 number + 1 == _MOST_ROUNDS and decrement < 1

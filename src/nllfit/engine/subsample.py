@@ -89,5 +89,8 @@ def with_missed_rows(sample: Rows, rows: Rows, inverse: Inverse) -> Rows | None:
         far = np.flatnonzero(leverage * block.observed.weights > _FAR_OUTSIDE)[:_MOST_MISSED]
         return [block[far]] if len(far) else []
 
-    found = rows.blocks.total(missed, lambda kept, more: kept + more if sum(map(len, kept)) < _MOST_MISSED else kept)
+    def joined(kept: list[Block], more: list[Block]) -> list[Block]:
+        return kept + more if sum(map(len, kept)) < _MOST_MISSED else kept
+
+    found = rows.blocks.total(missed, joined)
     return Rows.of(Block.joined([*sample.held, *found]).split(), layout) if found else None

@@ -104,8 +104,8 @@ def barrier_around(family: Family, start: Floats, distance: float | None = None)
     barrier = Barrier(np.full(len(start), -np.inf), np.full(len(start), np.inf), np.full(len(start), _STEEPNESS))
     for parameter, at in _limited(family):
         if parameter.fitted_range:
-            ends = barrier_scale(parameter, parameter.link.forward(np.array(parameter.fitted_range)))
-            barrier.lower[at], barrier.upper[at], barrier.steepness[at] = *ends, _RANGE_STEEPNESS
+            lower, upper = barrier_scale(parameter, parameter.link.forward(np.array(parameter.fitted_range)))
+            barrier.lower[at], barrier.upper[at], barrier.steepness[at] = lower, upper, _RANGE_STEEPNESS
         else:
             centre, room = barrier_scale(parameter, start[at]), distance or parameter.barrier_distance
             barrier.lower[at], barrier.upper[at] = centre - room, centre + room
@@ -222,7 +222,7 @@ def _barrier_penalty(family: Family, eta: tuple[Array, ...], barrier: Barrier) -
 
 def _edge_penalty(family: Family, eta: tuple[Array, ...]) -> Array:
     """Minus the log of the distance to each edge that a link can cross."""
-    total = 0.0
+    total: Array = 0.0
     for parameter, at in family.layout():
         domain, reachable = parameter.domain, parameter.link.range
         for value in map(parameter.link.inverse, eta[at] if not domain.covers(reachable) else ()):

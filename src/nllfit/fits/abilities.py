@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeGuard, runtime_checkable
 import numpy as np
 
 from nllfit.families.base import Family
-from nllfit.fits.predictor import Doubt, Draws, NormalPredictor, Predictor
+from nllfit.fits.predictor import Draws, NormalPredictor, Predictor, Uncertainty
 from nllfit.formula.design import Design, Term
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix
@@ -53,7 +53,7 @@ class HasProcesses(Protocol):
 
     processes: list[Any]
 
-    def doubt(self, frame: Frame) -> Doubt: ...
+    def uncertainty(self, frame: Frame) -> Uncertainty: ...
 
     def estimation_errors(self, frame: Frame, draws: Draws) -> Floats: ...
 

@@ -15,7 +15,7 @@ from nllfit.families.base import Family, Level, Params
 from nllfit.families.distribution import Distribution, Floats
 from nllfit.families.observed import Observed
 from nllfit.fits.outcome import Outcome
-from nllfit.fits.predictor import Doubt
+from nllfit.fits.predictor import Uncertainty
 from nllfit.fits.quantities import Of, of_parameters
 from nllfit.fits.quantities import check_level as check_level
 from nllfit.fits.record import Record
@@ -157,28 +157,30 @@ def predict_and_count(record: Record, data: Any, uncertainty: bool = False) -> t
 
 
 def predict_both(record: Record, data: Any) -> tuple[Distribution, Distribution, Counts]:
-    """At the estimates, and with the doubt about them. An ensemble or a Gaussian process has only the one."""
+    """At the estimates, and with the uncertainty about them. An ensemble or a Gaussian process has only the one."""
     plain, counts, has_all_doubt = _predict(record, data, False)
     return plain, plain if has_all_doubt else predict(record, data, True), counts
 
 
 def _predict(record: Record, data: Any, uncertainty: bool) -> tuple[Distribution, Counts, bool]:
     parts = open_data(record, data).tables().each(partial(_locate, record, uncertainty))
-    families, doubts, givens, counts, frames = zip(*parts, strict=True)
-    located, given = doubts[0], givens[0]
-    if len(doubts) > 1:
-        located = Doubt.joined(doubts)
+    families, uncertainties, givens, counts, frames = zip(*parts, strict=True)
+    located, given = uncertainties[0], givens[0]
+    if len(uncertainties) > 1:
+        located = Uncertainty.joined(uncertainties)
         given = {name: np.concatenate([part[name] for part in givens]) for name in given}
     predictor = record.fit.predictor
     distribution = predictor.distribution(families[0], located, given)
     if located.covariance is not None or located.centre.ndim == 3:
         distribution.joint = JointDraws(
-            predictor, families[0], list(zip(frames, doubts, strict=True)), given, uncertainty
+            predictor, families[0], list(zip(frames, uncertainties, strict=True)), given, uncertainty
         )
     return distribution, _total(counts), located.centre.ndim == 3 or getattr(predictor, "always_averages", False)
 
 
-def _locate(record: Record, uncertainty: bool, table: Table) -> tuple[Family, Doubt, Params, Counts, Frame | None]:
+def _locate(
+    record: Record, uncertainty: bool, table: Table
+) -> tuple[Family, Uncertainty, Params, Counts, Frame | None]:
     family, frame, given = read_inputs(record, table)
     located = record.fit.predictor.locate(family, frame, uncertainty)
     # Joint draws read the inputs again, so they are kept wherever the rows have something uncertain to share.

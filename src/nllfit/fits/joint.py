@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from nllfit.families.base import Family
-from nllfit.families.distribution.averaging import MOST_CONJUGATE, MOST_SHAPE_DOUBT
+from nllfit.families.distribution.averaging import MOST_CONJUGATE, MOST_SHAPE_SD
 from nllfit.plumbing.arrays import Floats
 
 _NEARLY_NORMAL = 30.0
@@ -17,9 +17,7 @@ def as_averaged(
     """The whole move of the linear predictors, from normal errors (draws, rows, k) and the effects of new groups."""
     std_errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     is_other = np.arange(std_errors.shape[1]) >= len(family.parameters[0].labels)
-    shrinkage = np.where(
-        is_other & (std_errors > MOST_SHAPE_DOUBT), MOST_SHAPE_DOUBT / np.maximum(std_errors, 1e-300), 1
-    )
+    shrinkage = np.where(is_other & (std_errors > MOST_SHAPE_SD), MOST_SHAPE_SD / np.maximum(std_errors, 1e-300), 1)
     moves, std_errors = errors * shrinkage, std_errors * shrinkage
     if not family.is_gaussian:
         return moves + effects

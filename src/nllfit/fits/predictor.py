@@ -15,7 +15,7 @@ from nllfit.formula.frame import Frame, Variable
 from nllfit.plumbing.arrays import Floats
 
 
-class Doubt(NamedTuple):
+class Uncertainty(NamedTuple):
     """What is known of the linear predictors in some rows."""
 
     centre: Floats
@@ -30,7 +30,7 @@ class Doubt(NamedTuple):
     """Whether the location has no prior, and each spread is one number."""
 
     @staticmethod
-    def joined(parts: Sequence["Doubt"]) -> "Doubt":
+    def joined(parts: Sequence["Uncertainty"]) -> "Uncertainty":
         """As far as `Predictor.distribution` reads them. What only some parts have is 0 in the others."""
 
         def join(arrays: list[Floats | None]) -> Any:
@@ -57,7 +57,7 @@ class Draws(NamedTuple):
         return np.random.default_rng([self.seed, 1, stream, *repr(frame.table.key).encode()])
 
 
-def draw_members(located: Doubt, draws: Draws) -> Floats:
+def draw_members(located: Uncertainty, draws: Draws) -> Floats:
     """Of an ensemble, (draws, rows, k)."""
     members = draws.shared().integers(located.centre.shape[1], size=draws.count)
     return located.centre[:, members].swapaxes(0, 1)
@@ -86,11 +86,11 @@ class Predictor:
         """Among some coefficients, each named by its parameter and term."""
         raise AttributeError("Only an additive model has a covariance of its coefficients.")
 
-    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Uncertainty:
         """The part of a prediction that reads the inputs. It is done block by block, wherever they lie."""
         raise NotImplementedError
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         raise NotImplementedError
 
     def at(self, family: Family, params: Params) -> Distribution:
@@ -104,7 +104,7 @@ class Predictor:
         """A central interval for a quantity."""
         raise NotImplementedError
 
-    def draw(self, family: Family, frame: Frame, located: Doubt, draws: Draws, uncertainty: bool) -> Floats:
+    def draw(self, family: Family, frame: Frame, located: Uncertainty, draws: Draws, uncertainty: bool) -> Floats:
         """The linear predictors, (draws, rows, k), when all the rows share each draw of what is uncertain.
 
         `located` is what `locate` gave. By default it holds an ensemble, and each draw is one member.
@@ -124,7 +124,7 @@ class NormalPredictor(Predictor):
         """The linear predictors at the estimates, (rows, k), and any `Doubt.between`, which plain predictions have."""
         raise NotImplementedError
 
-    def doubt(self, frame: Frame) -> Doubt:
+    def uncertainty(self, frame: Frame) -> Uncertainty:
         raise NotImplementedError
 
     def limits(self, frame: Frame) -> Floats | None:
@@ -151,20 +151,20 @@ class NormalPredictor(Predictor):
         """By the delta method, the covariance among quantities whose gradients are these lines."""
         raise NotImplementedError
 
-    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Uncertainty:
         if uncertainty or self.always_averages:
-            doubt = self.doubt(frame)
+            found = self.uncertainty(frame)
         else:
             eta, between = self.raw(frame)
-            doubt = Doubt(eta, None if between is None else np.zeros((*eta.shape, eta.shape[1])), between=between)
+            found = Uncertainty(eta, None if between is None else np.zeros((*eta.shape, eta.shape[1])), between=between)
         covariance, between = (
-            None if part is None else frame.spread_out(part) for part in (doubt.covariance, doubt.between)
+            None if part is None else frame.spread_out(part) for part in (found.covariance, found.between)
         )
-        degrees = frame.spread_out(doubt.degrees) if isinstance(doubt.degrees, np.ndarray) else doubt.degrees
-        centre = frame.spread_out(_where_legal(family, frame, doubt.centre))
-        return Doubt(centre, covariance, degrees, between, doubt.is_conjugate)
+        degrees = frame.spread_out(found.degrees) if isinstance(found.degrees, np.ndarray) else found.degrees
+        centre = frame.spread_out(_where_legal(family, frame, found.centre))
+        return Uncertainty(centre, covariance, degrees, between, found.is_conjugate)
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         if located.covariance is None:
             return Distribution(family, family.linked(located.centre) | given)
         return average(family, located.centre, located.covariance, given, located.between, located.is_conjugate)
@@ -179,7 +179,7 @@ class NormalPredictor(Predictor):
         skew = skew and skew._replace(roots=frame.spread_out(skew.roots))
         return band(family, quantity, centre, covariance, degrees, level, limits, skew)
 
-    def draw(self, family: Family, frame: Frame, located: Doubt, draws: Draws, uncertainty: bool) -> Floats:
+    def draw(self, family: Family, frame: Frame, located: Uncertainty, draws: Draws, uncertainty: bool) -> Floats:
         def spread_out(values: Floats) -> Floats:
             return frame.spread_out(values.swapaxes(0, 1)).swapaxes(0, 1)
 

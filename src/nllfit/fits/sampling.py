@@ -8,7 +8,7 @@ import numpy as np
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.fits.bands import legal_parameters
-from nllfit.fits.predictor import Doubt, Draws, Predictor, draw_members
+from nllfit.fits.predictor import Draws, Predictor, Uncertainty, draw_members
 from nllfit.formula.frame import Frame
 from nllfit.plumbing.arrays import Floats
 
@@ -22,7 +22,7 @@ class JointDraws:
 
     predictor: Predictor
     family: Family
-    parts: list[tuple[Frame | None, Doubt]]
+    parts: list[tuple[Frame | None, Uncertainty]]
     """Each block of rows, with its inputs if it has anything uncertain but an ensemble's choice of member."""
     given: Params
     uncertainty: bool
@@ -38,7 +38,7 @@ class JointDraws:
                 params = legal_parameters(self.family, eta.reshape(-1, eta.shape[2]))
             yield Distribution(self.family, params | given)
 
-    def _draw(self, frame: Frame | None, located: Doubt, draws: Draws) -> Floats:
+    def _draw(self, frame: Frame | None, located: Uncertainty, draws: Draws) -> Floats:
         if frame is not None:
             return self.predictor.draw(self.family, frame, located, draws, self.uncertainty)
         if located.centre.ndim == 2:

@@ -133,10 +133,11 @@ def learn_random_effects(
     plain = RandomEffects(name, grouping, effects, np.eye(count))
     if plain.effect_names == ["Intercept"]:
         return plain
-    triangle = frames.blocks.total(
+    merged = frames.blocks.total(
         lambda frame: np.linalg.qr(plain.columns(frame) * np.sqrt(frame.weights)[:, None], mode="r"),
         lambda top, bottom: np.linalg.qr(np.vstack([top, bottom]), mode="r"),
     )
+    triangle: Floats = np.asarray(merged)
     norms = np.linalg.norm(triangle, axis=0)
     if len(triangle) < count or not (np.abs(triangle.diagonal()) > _COLLINEAR * norms).all():
         raise InputError(f"The effects in {name} are constant or repeat each other. Remove one.")

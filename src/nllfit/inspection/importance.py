@@ -12,7 +12,7 @@ from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.fits.abilities import HasContributions, HasTerms, Summand, innermost, summands
 from nllfit.fits.applying import read_labelled
-from nllfit.fits.predictor import Doubt, Predictor
+from nllfit.fits.predictor import Predictor, Uncertainty
 from nllfit.fits.record import Record
 from nllfit.formula.frame import Frame, Variable, read_frame
 from nllfit.plumbing.arrays import Floats, Ints
@@ -34,7 +34,7 @@ def permutation_importance(record: Record, data: Any, *, repeats: int = 3, seed:
     located = predictor.locate(family, inputs, uncertainty=False)
     shuffled_in = _Shuffler(predictor, family, inputs, located)
 
-    def losses(located: Doubt) -> Floats:
+    def losses(located: Uncertainty) -> Floats:
         return nll(predictor.distribution(family, located, observed.given), observed)
 
     def donors() -> Ints:
@@ -59,9 +59,9 @@ class _Shuffler:
     predictor: Predictor
     family: Family
     frame: Frame
-    located: Doubt
+    located: Uncertainty
 
-    def __call__(self, name: str, donors: Ints) -> Doubt:
+    def __call__(self, name: str, donors: Ints) -> Uncertainty:
         change = np.zeros((self.frame.n_rows, len(self.family.labels)))
         if self._shares is not None:
             for index, shares in enumerate(self._shares):

@@ -37,6 +37,6 @@ def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None
 
     index, column = places[of]
     parameter, at = list(family.layout())[index]
-    eta = predictor.doubt(frame).centre + predictor.estimation_errors(frame, Draws(seed, n))
+    eta = predictor.uncertainty(frame).centre + predictor.estimation_errors(frame, Draws(seed, n))
     with np.errstate(all="ignore"):
         return frame.spread_out(parameter.link.inverse(eta[:, :, at])[..., column].T).T

@@ -1,7 +1,7 @@
 """What a learner says about a row with an input unlike any that it trained on.
 
 A number beyond its range is held at the edge, and a new gap or level becomes the average input, so the other inputs
-keep their say. The doubt that this leaves is measured row by row, as how far the outputs move when the unfamiliar
+keep their say. The uncertainty that this leaves is measured row by row, as how far the outputs move when the unfamiliar
 inputs take familiar values. An input that hardly matters therefore hardly widens the prediction.
 """
 
@@ -70,7 +70,7 @@ class StandIns:
     def _vary_number(self, number: Number, given: Floats, shares: Floats) -> Floats:
         """A gap takes a quantile. A number beyond the edge is reflected, to up to twice as far inside it.
 
-        A trend of slope b then gives a doubt of about b times the distance, which is the error of holding it.
+        A trend of slope b then gives an error of about b times the distance, as holding it does.
         """
         low, high = self._limits(number)
         held = given.clip(low, high)
@@ -92,8 +92,8 @@ def _vary_factor(factor: Category, frame: Frame, share: Floats) -> Labels:
     return Labels(np.where(places == len(factor.levels), -1, places), factor.levels)
 
 
-def widened(family: Family, head: Head, outputs: Floats, doubt: Floats, offsets: Floats, given: Params) -> Floats:
-    """An ensemble's outputs, (rows, members, k), with a further standard deviation `doubt`, (rows, k), in each.
+def widened(family: Family, head: Head, outputs: Floats, uncertainty: Floats, offsets: Floats, given: Params) -> Floats:
+    """An ensemble's outputs, (rows, members, k), with a further standard deviation `uncertainty`, (rows, k), in each.
 
     The members are moved apart. Where the family has a spread, that takes half of the location's variance, so that the
     mixture stays in one piece however far apart they are.
@@ -101,25 +101,28 @@ def widened(family: Family, head: Head, outputs: Floats, doubt: Floats, offsets:
     members, roles = outputs.shape[1], np.array([family.parameters[owner].role for owner in family.owners])
     is_location = roles == "location"
     spreads = np.flatnonzero((roles == "spread") & (np.abs(head.widening) > _WEAKEST_WIDENING))
-    outputs, doubt = outputs.copy(), np.where(is_location, doubt, doubt / 2)  # A spread's own doubt acts in logs.
+    outputs, uncertainty = (
+        outputs.copy(),
+        np.where(is_location, uncertainty, uncertainty / 2),
+    )  # A spread's own doubt acts in logs.
     if len(spreads) and is_location.sum() == 1:
         share = 0.5 if members > 1 else 1.0
-        ratio = _doubt_over_spread(family, head, outputs.mean(axis=1), doubt[:, 0], offsets, given)
+        ratio = _doubt_over_spread(family, head, outputs.mean(axis=1), uncertainty[:, 0], offsets, given)
         outputs[:, :, spreads[0]] += np.log1p(share * ratio**2)[:, None] / 2 / head.widening[spreads[0]]
-        doubt[:, 0] *= np.sqrt(1 - share)
+        uncertainty[:, 0] *= np.sqrt(1 - share)
     if members > 1:
         scores = special.ndtri((np.arange(members) + 0.5) / members)
         orders = np.random.default_rng(0).permuted(np.tile(scores / scores.std(), (len(roles), 1)), axis=1)
-        outputs += doubt[:, None, :] * orders.T
+        outputs += uncertainty[:, None, :] * orders.T
     return outputs
 
 
 def _doubt_over_spread(
-    family: Family, head: Head, outputs: Floats, doubt: Floats, offsets: Floats, given: Params
+    family: Family, head: Head, outputs: Floats, uncertainty: Floats, offsets: Floats, given: Params
 ) -> Floats:
-    """How far the location's doubt moves the centre of each row's distribution, in units of its spread."""
+    """How far the location's uncertainty moves the centre of each row's distribution, in units of its spread."""
     step = 0.01
     nudge = step * (np.arange(outputs.shape[1]) == 0)
     centre, spread = head.bulk(family, outputs, offsets, given)
     moved, _ = head.bulk(family, outputs + nudge, offsets, given)
-    return np.nan_to_num(np.abs(moved - centre) / step * doubt / spread, posinf=0)
+    return np.nan_to_num(np.abs(moved - centre) / step * uncertainty / spread, posinf=0)

@@ -30,22 +30,22 @@ _HEAVIEST_VARIANCE = 20.0
 _BISECTIONS = 50
 
 
-@stored("learning.head", "start unit walls widening")
+@stored("learning.head", "start unit widening", bounds="walls")
 @dataclass(frozen=True)
 class Head:
-    """raw = start + unit × output + offset, with the output held between two walls. Each has one entry a raw value."""
+    """raw = start + unit × output + offset, with the output held between two bounds. Each has one entry a raw value."""
 
     start: Floats
     """Of the distribution that ignores the inputs."""
     unit: Floats
     """0 for a parameter that offsets alone give."""
-    walls: Floats
+    bounds: Floats
     """The lower and upper bounds of the outputs, (2, k)."""
     widening: Floats
     """How the log of the distribution's spread follows each output, other than the location's."""
 
     def raw(self, outputs: Floats, offsets: Floats) -> Floats:
-        return self.start + self.unit * outputs.clip(*self.walls) + offsets
+        return self.start + self.unit * outputs.clip(*self.bounds) + offsets
 
     def bulk(self, family: Family, outputs: Floats, offsets: Floats, given: Params) -> tuple[Floats, Floats]:
         """Roughly the centre and the spread of each row's distribution."""
@@ -70,7 +70,7 @@ def learn_head(family: Family, observed: Observed, offsets: Floats, fixed: Colle
     probe = _Probe(
         family, start + offsets.mean(axis=0), unit, {n: v.max(keepdims=True) for n, v in observed.given.items()}
     )
-    return Head(start, unit, probe.walls(recording_step(family, observed)), probe.widening())
+    return Head(start, unit, probe.bounds(recording_step(family, observed)), probe.widening())
 
 
 def _units(family: Family, observed: Observed, raw: Floats) -> Floats:
@@ -138,7 +138,7 @@ class _Probe:
             return np.nan_to_num(np.log(wider / narrower) / (2 * _NUDGE), posinf=0, neginf=0) * ~self.is_location
         return np.zeros(len(self.unit))
 
-    def walls(self, step: float) -> Floats:
+    def bounds(self, step: float) -> Floats:
         """How far each output can go either way with a legal distribution, a finite variance, and no spike."""
         k = len(self.unit)
         is_unitless = np.array([p.link.unitless for p in self.family.parameters for _ in p.labels])

@@ -48,7 +48,7 @@ def likelihood_loss(
     Networks work in single precision, but the density is in double, for large counts and for y far from 0.
     """
     still = jax.lax.stop_gradient(outputs).astype(jnp.float64)
-    held = still.clip(*head.walls)
+    held = still.clip(*head.bounds)
     slope = jnp.zeros_like(held)
     for kind, (signs, bounds) in zip(kinds, targets.events, strict=True):
 
@@ -61,7 +61,7 @@ def likelihood_loss(
         # A row outside the support has no slope, so it is drawn back to the start, where every row is inside.
         part = jnp.where(jnp.isfinite(loglik)[:, None] & jnp.isfinite(part), part, _PULL_INTO_SUPPORT * held)
         slope += jnp.where(signs[:, None] == 0, 0, part)
-    # Beyond a wall the only way is back, so an output that has reached one can still recover.
+    # Beyond a bound the only way is back, so an output that has reached one can still recover.
     slope = jnp.where(slope * (still - held) < 0, 0, slope).clip(-1e12, 1e12) + _PULL_FROM_BEYOND * (still - held)
     if not plain:
         # The NLL alone neglects the mean wherever the spread has grown. So each row counts in proportion to its

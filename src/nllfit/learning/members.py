@@ -18,7 +18,7 @@ def members_band(
     def at(some: Floats) -> Floats:
         return np.array([quantity(natural(family.linked(each))) for each in some.swapaxes(0, 1)])
 
-    values, corners = at(raw), np.vstack([np.diag(wall) for wall in head.walls])
+    values, corners = at(raw), np.vstack([np.diag(bound) for bound in head.bounds])
     reachable = np.vstack([values, at(head.raw(corners, offsets[:, None]))])
     ends = values.mean(axis=0) + special.ndtri((1 + level) / 2) * values.std(axis=0) * np.array([[-1], [1]])
     lower, upper = ends.clip(np.fmin.reduce(reachable), np.fmax.reduce(reachable))

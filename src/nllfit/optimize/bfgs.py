@@ -46,8 +46,8 @@ def descend(loss: Loss, space: Space, start: Floats, curvature: Floats, toleranc
         step = _step(space, state, gradient)
         # Curvature learned on a steep slope makes a long gentle one look level, so the rough Hessian has a say too.
         rough = _step(space, Descent(state.x, space.curvature, []), gradient)
-        promise = -gradient @ step / 2
-        if max(promise, gain / 10, -gradient @ rough / 2) < tolerance or not step.any():
+        promise = float(-gradient @ step) / 2
+        if max(promise, gain / 10, float(-gradient @ rough) / 2) < tolerance or not step.any():
             state.settled = True
             break
         found = _backtrack(

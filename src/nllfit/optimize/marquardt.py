@@ -45,7 +45,7 @@ def approach(objective: Curved, start: Floats, enough: float, most_steps: int) -
             if trial.hessian and (
                 is_short or (trial.hessian.diagonal() >= 1e-4 * hessian.diagonal())[objective.free].all()
             ):
-                ratio = (point.value - trial.value) / promised
+                ratio = float((point.value - trial.value) / promised)
         if ratio > 1e-4:
             point, damping, growth = trial, max(damping * max(1 - (2 * ratio - 1) ** 3, 0.2), _LEAST_DAMPING), 2.0
             history.append(point.value)

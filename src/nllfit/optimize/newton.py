@@ -116,7 +116,7 @@ def minimize(
         if is_exact and (number or preconditioner):
             factorisation, secants = point.factor(objective.free), []
         step = -_quasi_newton(factorisation, secants, point.gradient)
-        last_decrement, decrement = decrement, -point.gradient @ step
+        last_decrement, decrement = decrement, float(-point.gradient @ step)
         progress = decrement / last_decrement if 0 < last_decrement < np.inf else 0.01
         norm, is_convex = objective.step_norm(step, point.x), factorisation.downhill is None
 
@@ -173,7 +173,7 @@ def line_search(
             if np.isfinite(trial.value):
                 return trial, share
         parabola_minimum = -share * slope / (2 * (trial.value - point.value - share * slope))
-        share *= np.clip(np.nan_to_num(parabola_minimum), 0.2, 0.5)
+        share *= float(np.clip(np.nan_to_num(parabola_minimum), 0.2, 0.5))
     return None, 0.0
 
 

@@ -20,7 +20,7 @@ from nllfit.formula.expressions import quote
 from nllfit.formula.frame import Variable
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.questions.columns import (
-    Rows,
+    AskedRows,
     constant,
     kept_rows,
     predictable,
@@ -30,7 +30,7 @@ from nllfit.questions.columns import (
 )
 from nllfit.questions.groups import places_of_groups
 from nllfit.questions.intervals import Glimpse, degrees_of, ends, multiple
-from nllfit.questions.sums import Scenario, Sums, standard_errors, weighted_sums
+from nllfit.questions.sums import RowSums, Scenario, standard_errors, weighted_sums
 from nllfit.tables.columns import Level, merge_orders, sort_levels
 from nllfit.tables.table import Table
 
@@ -51,7 +51,7 @@ class Averages:
     values: Floats
     """(groups, scenarios)."""
     moves: Floats
-    """(groups, scenarios, n), as in `Sums`."""
+    """(groups, scenarios, n), as in `RowSums`."""
     glimpse: Glimpse
     unfamiliar: Counts
     named: set[str]
@@ -59,7 +59,7 @@ class Averages:
 
     @staticmethod
     def of(
-        record: Record, rows: Rows, of: Of, scenarios: Sequence[Scenario], at: list[str], by: list[str]
+        record: Record, rows: AskedRows, of: Of, scenarios: Sequence[Scenario], at: list[str], by: list[str]
     ) -> "Averages":
         of_distribution(of, record.family)  # A wrong name is refused before the rows are read.
         found = rows.tables.total(partial(_of_block, record, rows.weights, of, scenarios, by))
@@ -111,7 +111,7 @@ def average(
     for name in named:
         require_input(record, name)
     supplied = [name for name, values in named.items() if values is not None or name in known_levels(record)]
-    rows = Rows.open([record], data, weights, by, supplied)
+    rows = AskedRows.open([record], data, weights, by, supplied)
     grids = [values_of(record, rows, name) if v is None else _listed(name, v) for name, v in named.items()]
     _require_few(prod(map(len, grids)))
     settings = list(product(*grids))
@@ -155,7 +155,7 @@ def _require_few(count: int) -> None:
 class _Found(NamedTuple):
     """What adds up across blocks."""
 
-    sums: dict[Key, Sums]
+    sums: dict[Key, RowSums]
     orders: dict[str, list[tuple[Level, ...]]]
     glimpses: list[Glimpse]
     unfamiliar: Counts

@@ -25,7 +25,7 @@ _SURVEYED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Rows:
+class AskedRows:
     opened: applying.Opened
 
     @cached_property
@@ -42,7 +42,7 @@ class Rows:
     @staticmethod
     def open(
         records: Sequence[Record], data: Any, weights: Any, also: Sequence[str] = (), supplied: Iterable[str] = ()
-    ) -> "Rows":
+    ) -> "AskedRows":
         """The inputs of some models, and `also` more columns. The data may lack those that will be `supplied`.
 
         The weights are those given, or else the column that the first fit used, if the data have it.
@@ -55,7 +55,7 @@ class Rows:
         inputs = [name for record in records for name in applying.open_data(record, source).columns]
         columns = [*(name for name in inputs if name not in absent), *also, *([weights] * isinstance(weights, str))]
         source.check_weights(weights, columns := source.checked(columns))
-        return Rows(applying.Opened(source, columns, weights))
+        return AskedRows(applying.Opened(source, columns, weights))
 
 
 def kept_rows(table: Table, frame: Frame) -> Table:
@@ -102,7 +102,7 @@ def constant(value: Any, n_rows: int) -> pd.Series:
     return pd.Series(value, pd.RangeIndex(n_rows))
 
 
-class Survey(NamedTuple):
+class ColumnSummary(NamedTuple):
     """Of one column. It adds up across blocks."""
 
     orders: list[tuple[Level, ...]]
@@ -112,7 +112,7 @@ class Survey(NamedTuple):
     dates: int
 
     @staticmethod
-    def of(rows: Rows, name: str) -> "Survey":
+    def of(rows: AskedRows, name: str) -> "ColumnSummary":
         survey = rows.tables.total(partial(_survey, name))
         if not any(map(len, (*survey.orders, *survey.samples))):
             raise InputError(f"{name!r} has no values in these rows.")
@@ -136,21 +136,21 @@ class Survey(NamedTuple):
         return list(pd.to_datetime(values, unit="D")) if self.dates else values.tolist()
 
 
-def _survey(name: str, table: Table) -> Survey:
+def _survey(name: str, table: Table) -> ColumnSummary:
     if (column := table.column(name)).ndim != 1:
         raise InputError(f"{name!r} is a matrix, and a single column is needed here.")
     if table.is_factor(name) or column.dtype.kind == "b":
         labels = table.labels(name)
         seen = [labels.levels[code] for code in np.flatnonzero(np.bincount(labels.codes + 1)[1:]).tolist()]
-        return Survey([tuple(seen if labels.declared else sort_levels(seen))], [], 0)
+        return ColumnSummary([tuple(seen if labels.declared else sort_levels(seen))], [], 0)
     values = table.numbers(name)
     values = values[np.isfinite(values)]
     if len(values) > _SURVEYED_ROWS:
         values = np.r_[values.min(), values.max(), values[lots(0, len(values)) < _SURVEYED_ROWS / len(values)]]
-    return Survey([], [values], int(column.dtype.kind == "M"))
+    return ColumnSummary([], [values], int(column.dtype.kind == "M"))
 
 
-def values_of(record: Record, rows: Rows, name: str) -> list[Any]:
+def values_of(record: Record, rows: AskedRows, name: str) -> list[Any]:
     """The model's levels of a column, or else the data's, or a grid."""
     known = applying.known_levels(record)
-    return list(known[name]) if name in known else Survey.of(rows, name).grid()
+    return list(known[name]) if name in known else ColumnSummary.of(rows, name).grid()

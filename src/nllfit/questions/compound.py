@@ -13,8 +13,8 @@ from nllfit.families.support import NON_NEGATIVE
 from nllfit.fits import applying
 from nllfit.fits.record import Record
 from nllfit.plumbing.arrays import Floats, Ints
-from nllfit.questions.columns import Rows
-from nllfit.questions.tabulated import Curve, Tabulated
+from nllfit.questions.columns import AskedRows
+from nllfit.questions.tabulated import Tabulated, TabulatedCdf
 from nllfit.tables.table import Table
 
 MOST_CLAIMS = 1000
@@ -46,7 +46,7 @@ def of_one_claim(frequency: Record, severity: Record) -> Record:
 
 def compound(frequency: Record, severity: Record, data: Any) -> tuple[Distribution, applying.Counts]:
     severity = of_one_claim(frequency, severity)
-    table = Rows.open([frequency, severity], data, None).held("The distribution of each row's cost")
+    table = AskedRows.open([frequency, severity], data, None).held("The distribution of each row's cost")
     (counts, unfamiliar), (sizes, more) = (applying.predict_and_count(each, table) for each in (frequency, severity))
     with np.errstate(invalid="ignore"):
         means = counts.mean() * sizes.mean()
@@ -73,11 +73,11 @@ class _Compound(Distribution):
         return costs
 
 
-def _curves(frequency: Record, severity: Record, table: Table, rows: Ints) -> list[Curve]:
+def _curves(frequency: Record, severity: Record, table: Table, rows: Ints) -> list[TabulatedCdf]:
     return [curve for some in chunks(rows, _AT_ONCE) for curve in _of_rows(frequency, severity, table.take(some))]
 
 
-def _of_rows(frequency: Record, severity: Record, table: Table) -> list[Curve]:
+def _of_rows(frequency: Record, severity: Record, table: Table) -> list[TabulatedCdf]:
     """The sum's transform is the count's generating function at the size's transform, with sizes rounded to steps."""
     counts, sizes = applying.predict(frequency, table), applying.predict(severity, table)
     most = counts.quantile(1 - _NEGLECTED)
@@ -100,4 +100,4 @@ def _of_rows(frequency: Record, severity: Record, table: Table) -> list[Curve]:
     nothing = np.polynomial.polynomial.polyval(sizes.cdf(0), chances, tensor=False)
     y = np.vstack([0 * tops, *knots, tops])
     cdf = np.maximum.accumulate(np.vstack([nothing, *below, np.ones(len(tops))]).clip(0, 1))
-    return [Curve(*pair) for pair in zip(y.T.copy(), cdf.T.copy(), strict=True)]
+    return [TabulatedCdf(*pair) for pair in zip(y.T.copy(), cdf.T.copy(), strict=True)]

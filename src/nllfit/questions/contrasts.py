@@ -15,7 +15,7 @@ from nllfit.fits.quantities import Of, check_level
 from nllfit.fits.record import Record
 from nllfit.plumbing.arrays import Floats
 from nllfit.questions.averages import Averages, Names, as_names, setting
-from nllfit.questions.columns import Rows, Survey, require_input
+from nllfit.questions.columns import AskedRows, ColumnSummary, require_input
 from nllfit.questions.intervals import multiple, two_sided
 from nllfit.questions.sums import Scenario
 from nllfit.tables.table import Table
@@ -39,8 +39,8 @@ def contrast(
     check_level(level)
     require_input(record, column)
     by, known = as_names(by, "by"), known_levels(record)
-    rows = Rows.open([record], data, weights, by, supplied=known.keys() & {column})
-    survey = None if column in known else Survey.of(rows, column)
+    rows = AskedRows.open([record], data, weights, by, supplied=known.keys() & {column})
+    survey = None if column in known else ColumnSummary.of(rows, column)
     levels = list(known[column]) if survey is None else survey.levels
     if levels is None:
         assert survey is not None

@@ -31,7 +31,7 @@ class Glimpse(NamedTuple):
     def of(record: Record, table: Table, of: Of) -> "Glimpse":
         predictor = record.fit.predictor
         family, frame, given = applying.read_inputs(record, table.take(np.arange(min(table.n_rows, 4))))
-        degrees = float(np.min(predictor.doubt(frame).degrees)) if has_gradients(predictor) else np.inf
+        degrees = float(np.min(predictor.uncertainty(frame).degrees)) if has_gradients(predictor) else np.inf
         if is_parameter(of):
             domain = next(parameter.domain for parameter in family.parameters if of in parameter.value_labels)
             return Glimpse(_scale_within(domain.lower, domain.upper), degrees)

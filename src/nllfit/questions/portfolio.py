@@ -21,7 +21,7 @@ from nllfit.fits.predictor import Draws
 from nllfit.fits.record import Record
 from nllfit.plumbing.arrays import Floats
 from nllfit.questions.intervals import Glimpse, degrees_of
-from nllfit.questions.sums import Sums, as_they_are, standard_errors, weighted_sums
+from nllfit.questions.sums import RowSums, as_they_are, standard_errors, weighted_sums
 from nllfit.tables.table import Table
 
 DRAWS = 100_000
@@ -73,7 +73,7 @@ class Portfolio(NamedTuple):
     """Draws of the mean's change with the effects of new groups."""
     of_groups_alone: float
     """The part of that change's variance that the rows' own deviations already hold."""
-    sums: tuple[Sums, ...]
+    sums: tuple[RowSums, ...]
     """The mean, with its moves under each model's estimates."""
     degrees: float
 
@@ -143,7 +143,7 @@ class Portfolio(NamedTuple):
         if record.family.support.lower < 0 or not mean:
             return mean + errors[0] + shared + self._deviations(np.ones(DRAWS), rng), mean
 
-        # Doubt about what is never negative multiplies it: first how often it happens, and then how large it is.
+        # Uncertainty about what is never negative multiplies it: first how often it happens, and then how large it is.
         often, large = np.exp(errors[0] / mean) * (1 + shared / mean).clip(0), np.exp(sum(errors[1:]) / mean)
         if self.extra_variance > 1e-12 * mean**2:
             often *= rng.gamma(mean**2 / self.extra_variance, self.extra_variance / mean**2, DRAWS)

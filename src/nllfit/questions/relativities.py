@@ -20,7 +20,7 @@ from nllfit.formula.random_effects import RandomEffects
 from nllfit.formula.terms import Factor, Product
 from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.questions.averages import index_of
-from nllfit.questions.columns import GRID_POINTS, Rows, kept_rows, needed_variables
+from nllfit.questions.columns import GRID_POINTS, AskedRows, kept_rows, needed_variables
 from nllfit.questions.groups import group_effects
 from nllfit.questions.intervals import degrees_of, multiple
 from nllfit.questions.term_tests import whole_terms
@@ -63,7 +63,7 @@ def relativities(record: Record, data: Any, of: str | None, weights: Any, level:
         raise InputError("Only an additive model has a rating table. For any other, use contrast with ratio=True.")
     if (of := family.labels[0] if of is None else of) not in family.labels:
         raise unknown("parameter", of, family.labels)
-    rows = Rows.open([record], data, weights)
+    rows = AskedRows.open([record], data, weights)
     frame = read_frame(rows.held("A rating table"), needed_variables(record), rows.weights)
     if not frame.n_rows:
         raise InputError("No row has all of the model's inputs and some weight, so there are no exposures.")

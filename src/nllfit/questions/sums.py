@@ -19,7 +19,7 @@ from nllfit.families.distribution import Distribution
 from nllfit.fits import applying
 from nllfit.fits.abilities import HasInner, HasParts, has_gradients
 from nllfit.fits.bands import legal_parameters
-from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
+from nllfit.fits.predictor import Draws, NormalPredictor, Uncertainty
 from nllfit.fits.quantities import Of, is_parameter, of_distribution
 from nllfit.fits.record import Record
 from nllfit.formula.frame import Frame
@@ -42,7 +42,7 @@ def as_they_are(table: Table) -> tuple[dict[str, pd.Series], float]:
     return {}, 1.0
 
 
-class Sums(NamedTuple):
+class RowSums(NamedTuple):
     weight: float
     values: Floats
     """For each scenario."""
@@ -52,7 +52,7 @@ class Sums(NamedTuple):
 
 def weighted_sums(
     record: Record, table: Table, weights: Floats, of: Of, scenarios: Sequence[Scenario]
-) -> tuple[Sums, applying.Counts]:
+) -> tuple[RowSums, applying.Counts]:
     """The table must have rows, and they must be complete."""
     predictor, values, moves, unfamiliar = record.fit.predictor, [], [], Counter[str]()
     steps = None
@@ -75,7 +75,7 @@ def weighted_sums(
             members = np.array([shares @ _plain(family, given, of, eta) for eta in located.centre.swapaxes(0, 1)])
             moves.append(members - members.mean())
     pooled = np.array(moves) if moves else _pooled_moves(record, table, weights, of, scenarios)
-    return Sums(float(weights.sum()), np.array(values), pooled), unfamiliar
+    return RowSums(float(weights.sum()), np.array(values), pooled), unfamiliar
 
 
 def standard_errors(record: Record, moves: Floats) -> Floats:
@@ -88,7 +88,7 @@ def standard_errors(record: Record, moves: Floats) -> Floats:
     return np.sqrt(np.maximum(np.concatenate([predictor.gradient_covariance(part).diagonal() for part in parts]), 0))
 
 
-def quantity_at(record: Record, family: Family, given: Params, of: Of, located: Doubt, centre: Floats) -> Floats:
+def quantity_at(record: Record, family: Family, given: Params, of: Of, located: Uncertainty, centre: Floats) -> Floats:
     """In each row, from the distribution that `predict` would give if its linear predictors had this centre."""
     if not is_parameter(of):
         distribution = record.fit.predictor.distribution(family, located._replace(centre=centre), given)
@@ -118,7 +118,7 @@ def difference_steps(predictor: NormalPredictor, family: Family, frame: Frame, e
     is_unitless = np.array([family.parameters[owner].link.unitless for owner in family.owners])
     if is_unitless.all():
         return np.full(len(is_unitless), _UNITLESS_STEP)
-    covariance = predictor.doubt(probe(frame)).covariance
+    covariance = predictor.uncertainty(probe(frame)).covariance
     assert covariance is not None
     errors = np.median(np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), axis=0)
     least = np.maximum(1e-9 * np.abs(eta[:: 1 + len(eta) // _PROBED_ROWS]).mean(axis=0), 1e-150)  # Above rounding.
@@ -176,7 +176,7 @@ def _drawn_moves(record: Record, table: Table, weights: Floats, of: Of, scenario
     if joint is None:
         return np.zeros((len(scenarios), _DRAWS.count))
     drawn = (of_distribution(of, part.family)(part) for part in joint(_DRAWS.shared(), _DRAWS.count))
-    # A row that one part of a blend cannot predict adds nothing to that part's doubt.
+    # A row that one part of a blend cannot predict adds nothing to that part's uncertainty.
     sums = np.hstack(
         [np.einsum("dsr,sr->sd", np.where(np.isnan(x), 0, x).reshape(-1, *shares.shape), shares) for x in drawn]
     )

@@ -14,7 +14,7 @@ from nllfit.plumbing.arrays import Floats, Ints
 _MOST_CACHED = 1024
 
 
-class Curve(NamedTuple):
+class TabulatedCdf(NamedTuple):
     """One row's CDF. Both rise, and the last chance is 1. A first chance above 0 is a point mass."""
 
     y: Floats
@@ -27,13 +27,18 @@ class Tabulated(Family):
     parameters = (Parameter("row", "location", IDENTITY, REAL),)
 
     def __init__(
-        self, name: str, support: Support, curves: Callable[[Ints], list[Curve]], means: Floats, variances: Floats
+        self,
+        name: str,
+        support: Support,
+        curves: Callable[[Ints], list[TabulatedCdf]],
+        means: Floats,
+        variances: Floats,
     ) -> None:
         super().__init__()
         self.name, self.support, self._curves, self._means, self._variances = name, support, curves, means, variances
-        self._cached: dict[int, Curve] = {}
+        self._cached: dict[int, TabulatedCdf] = {}
 
-    def _each(self, function: Callable[[Curve, Floats], Floats], x: Floats, row: Floats) -> Floats:
+    def _each(self, function: Callable[[TabulatedCdf, Floats], Floats], x: Floats, row: Floats) -> Floats:
         x, row = np.broadcast_arrays(x, row)
         rows, places = np.unique(row.astype(np.intp), return_inverse=True)
         curves = self._cached  # Another thread may put a new one in its place.
@@ -46,7 +51,7 @@ class Tabulated(Family):
         return result
 
     def log_kernel(self, y: Floats, row: Floats) -> Floats:
-        def density(curve: Curve, y: Floats) -> Floats:
+        def density(curve: TabulatedCdf, y: Floats) -> Floats:
             if self.support.discrete:
                 return _cdf(curve, y) - _cdf(curve, y - 1)
             slopes = np.r_[0, np.diff(curve.cdf) / np.diff(curve.y), 0]
@@ -69,12 +74,12 @@ class Tabulated(Family):
         return self._variances[row.astype(np.intp)]
 
     def bulk(self, row: Floats) -> tuple[Floats, Floats]:
-        def beyond_any_mass(curve: Curve, q: Floats) -> Floats:
+        def beyond_any_mass(curve: TabulatedCdf, q: Floats) -> Floats:
             return np.interp(curve.cdf[0] + q * (1 - curve.cdf[0]), curve.cdf, curve.y)
 
         low, middle, high = (self._each(beyond_any_mass, np.float64(q), row) for q in (0.16, 0.5, 0.84))  # type: ignore[arg-type]
         return middle, np.where(high > low, (high - low) / 2, 1.0)
 
 
-def _cdf(curve: Curve, y: Floats) -> Floats:
+def _cdf(curve: TabulatedCdf, y: Floats) -> Floats:
     return np.interp(y, curve.y, curve.cdf, left=0)

@@ -1,4 +1,4 @@
-"""The distribution of a sum over rows, which share the doubt about the estimates.
+"""The distribution of a sum over rows, which share the uncertainty about the estimates.
 
 A few rows are simply drawn, many times. Of many rows, `portfolio.py` keeps a summary of fixed size to draw from.
 """
@@ -20,10 +20,10 @@ from nllfit.formula.frame import Variable
 from nllfit.learning.recalibration.derived import Derived
 from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.checking import require_whole
-from nllfit.questions.columns import Rows, kept_rows, part_of, predictable, unfamiliar_gaps
+from nllfit.questions.columns import AskedRows, kept_rows, part_of, predictable, unfamiliar_gaps
 from nllfit.questions.compound import of_one_claim
 from nllfit.questions.portfolio import DRAWS, Book, Portfolio
-from nllfit.questions.tabulated import Curve, Tabulated
+from nllfit.questions.tabulated import Tabulated, TabulatedCdf
 from nllfit.tables.memory import from_pandas
 from nllfit.tables.table import Table
 
@@ -42,7 +42,7 @@ def total(
     if record.family.has_classes and not record.family.is_binary:
         raise InputError("Classes have no total. For the share of one, use average with its parameter as `of`.")
     severity = severity and of_one_claim(record, severity)
-    rows = Rows.open([record, *filter(None, [severity])], data, weights)
+    rows = AskedRows.open([record, *filter(None, [severity])], data, weights)
     found = rows.tables.total(partial(_of_block, record, severity, rows.weights, seed))
     if not found.observations:
         raise InputError("No row has all of the model's inputs and some weight, so there is nothing to add up.")
@@ -132,11 +132,11 @@ def _support(record: Record, draws: Floats, is_whole: bool) -> Support:
     return COUNT if own.discrete and is_whole else NON_NEGATIVE if draws.min() <= 0 else POSITIVE
 
 
-def _curve(draws: Floats, support: Support) -> Curve:
+def _curve(draws: Floats, support: Support) -> TabulatedCdf:
     """Through the draws' own CDF, at even steps of the normal score so that the density is not mere noise."""
     ordered = np.sort((np.round(draws) if support.discrete else draws).clip(support.lower))
     reach = special.ndtri(1 / len(ordered))
     y = np.unique(np.quantile(ordered, [0, *special.ndtr(np.linspace(reach, -reach, _KNOTS)), 1], method="nearest"))
     if support.discrete and np.ptp(y) < 10 * _KNOTS:
         y = np.arange(y[0], y[-1] + 1)
-    return Curve(y, np.searchsorted(ordered, y, side="right") / len(ordered))
+    return TabulatedCdf(y, np.searchsorted(ordered, y, side="right") / len(ordered))

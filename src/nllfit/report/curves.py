@@ -16,7 +16,7 @@ from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, ORANGE
 from nllfit.report.cases import Cases
 from nllfit.report.checks import draw_calibration, draw_shares, shown_classes
-from nllfit.report.grids import Grid, Inputs
+from nllfit.report.grids import Grid, InputRanges
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +29,7 @@ def draw_fit(axes: Axes, cases: Cases, x: str | None, levels: Sequence[float]) -
     """Against the only input or a chosen one. Several inputs are summed up by the prediction itself."""
     for level in levels:
         applying.check_level(level)
-    inputs, levels = Inputs(cases.record, cases.frame), sorted(levels)
+    inputs, levels = InputRanges(cases.record, cases.frame), sorted(levels)
     ends = [0.5, *((1 + side * level) / 2 for level in levels for side in (-1, 1))]
     if x is None and not inputs.is_single:
         if cases.family.has_classes:
@@ -56,7 +56,7 @@ def draw_fit(axes: Axes, cases: Cases, x: str | None, levels: Sequence[float]) -
 def draw_centiles(axes: Axes, cases: Cases, x: str | None, levels: Sequence[float]) -> Axes:
     if cases.family.has_classes:
         raise InputError("Classes have no centiles. Use plot.fit.")
-    inputs = Inputs(cases.record, cases.frame)
+    inputs = InputRanges(cases.record, cases.frame)
     grid = inputs.grid(inputs.choose(x))
     curves = _quantiles(applying.predict(cases.record, inputs.rows(grid)), levels).T
     if censored := _draw_data(axes, cases, grid):

@@ -17,7 +17,7 @@ from nllfit.plumbing.arrays import Floats
 from nllfit.questions.averages import average
 from nllfit.questions.sums import quantity_at
 from nllfit.report import canvas
-from nllfit.report.grids import Grid, Inputs
+from nllfit.report.grids import Grid, InputRanges
 from nllfit.tables.table import Table
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Effect(NamedTuple):
         return f"{name_of(self.of)} along {self.x}" + f", by {self.by}" * (self.by is not None)
 
 
-def find_effects(record: Record, inputs: Inputs) -> Iterator[Effect]:
+def find_effects(record: Record, inputs: InputRanges) -> Iterator[Effect]:
     """Each input that moves a parameter, with each other input that it shares a term with."""
     terms = {
         name: [list(dict.fromkeys(column for atom in term for column in atom.columns)) for term in side.terms]
@@ -70,7 +70,7 @@ def find_effects(record: Record, inputs: Inputs) -> Iterator[Effect]:
             yield from (Effect(x, of) for x in alone if _moves(record, inputs, x, of))
 
 
-def _moves(record: Record, inputs: Inputs, x: str, of: str) -> bool:
+def _moves(record: Record, inputs: InputRanges, x: str, of: str) -> bool:
     try:
         values = _at_estimates(record, inputs.rows(inputs.grid(x)), of)
     except InputError:  # Typical values may not go together, as in log(a - b). Drawing the panel will say so.
@@ -84,7 +84,9 @@ def _at_estimates(record: Record, rows: Table, of: Of) -> Floats:
     return quantity_at(record, family, given, of, located, located.centre)
 
 
-def _averaged_rows(record: Record, inputs: Inputs, effect: Effect, share: float = 1.0) -> tuple[Table, Floats, str]:
+def _averaged_rows(
+    record: Record, inputs: InputRanges, effect: Effect, share: float = 1.0
+) -> tuple[Table, Floats, str]:
     """Some of the rows, each for a unit of exposure, with their weights and a note that says so."""
     most = share * (_ROWS_WITH_GRADIENTS if has_gradients(record.fit.predictor) else _ROWS_WITHOUT)
     rows, weights = inputs.some(int(most))
@@ -96,7 +98,7 @@ def _averaged_rows(record: Record, inputs: Inputs, effect: Effect, share: float 
     return rows.with_columns(columns), weights, note[:1].upper() + note[1:]
 
 
-def draw_effect(axes: Axes, record: Record, inputs: Inputs, effect: Effect, level: float) -> Axes:
+def draw_effect(axes: Axes, record: Record, inputs: InputRanges, effect: Effect, level: float) -> Axes:
     x, of, by, is_surface = effect
     if by == x:
         raise InputError(f"The figure is drawn along {x!r}, so its other input must be another.")
@@ -146,7 +148,7 @@ def _show_the_data(axes: Axes, grid: Grid, weights: Floats) -> None:
         canvas.log_scale(axes, "x")
 
 
-def _draw_surface(axes: Axes, record: Record, inputs: Inputs, effect: Effect) -> Axes:
+def _draw_surface(axes: Axes, record: Record, inputs: InputRanges, effect: Effect) -> Axes:
     """A map, which is blank far from the data."""
     from scipy.spatial import KDTree
 

@@ -15,7 +15,7 @@ from nllfit.questions.groups import GroupEffects
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, GREY, ORANGE, Z
 from nllfit.report.cases import Cases
-from nllfit.report.grids import Inputs
+from nllfit.report.grids import InputRanges
 from nllfit.scores.rules import is_plain
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def draw_survival(axes: Axes, cases: Cases, by: str | None) -> Axes:
     times: Floats = np.where(happened, observed.y, observed.censored[0] if observed.censored else 0.0)
     entries = observed.truncated[0] if observed.truncated else np.full(len(times), -np.inf)
     grid, legend = np.linspace(min(times[np.isfinite(times)].min(), 0), times.max(), 120), {}
-    groups = {"": np.arange(len(times))} if by is None else Inputs(cases.record, cases.frame).groups(by, 3)
+    groups = {"": np.arange(len(times))} if by is None else InputRanges(cases.record, cases.frame).groups(by, 3)
     for (name, rows), colour in zip(groups.items(), COLOURS, strict=False):
         weights = cases.frame.weights[rows]
         marks, shares = kaplan_meier(times[rows], happened[rows], weights, entries[rows])
@@ -110,7 +110,7 @@ def draw_return_levels(axes: Axes, cases: Cases, per_year: float, level: float) 
     """For a typical row. Each observation is moved to the value that is as far out in that row's distribution."""
     if cases.family.support.discrete or not per_year > 0:
         raise InputError("Return levels are for a continuous response, with per_year above 0.")
-    record, inputs = cases.record, Inputs(cases.record, cases.frame)
+    record, inputs = cases.record, InputRanges(cases.record, cases.frame)
     row, residuals = inputs.typical_row(), np.sort(cases.repeated(canvas.MOST_POINTS).residuals())
     predicted, count = applying.predict(record, row), len(residuals)
     periods = np.geomspace(1.1, max(10 * count, 1000), 16)

@@ -74,7 +74,7 @@ class Grid:
         return canvas.label(axes, f"{self.name} (commonest levels)" if is_cut else self.name, y, note)
 
 
-class Inputs:
+class InputRanges:
     """The range and the typical value of each of a model's inputs, in some rows."""
 
     def __init__(self, record: Record, frame: Frame) -> None:

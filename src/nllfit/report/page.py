@@ -23,7 +23,7 @@ from nllfit.report import canvas, checks, curves, effects, experience, fields, n
 from nllfit.report.cases import Cases
 from nllfit.report.display import as_html, html_table, html_text, printable
 from nllfit.report.experience import Experience
-from nllfit.report.grids import Inputs
+from nllfit.report.grids import InputRanges
 from nllfit.report.plots import BANDS
 from nllfit.report.sandwich import misfit
 from nllfit.report.verdict import Verdict
@@ -49,7 +49,7 @@ def write_page(verdict: Verdict, data: Opened, path: str | os.PathLike[str]) -> 
     record, (source, columns, weights) = verdict.record, data
     rows = source.sample(columns, _SAMPLE_ROWS / verdict.tally.given) if source.is_streamed(columns) else source
     cases = Cases.read(record, rows, weights)
-    inputs = Inputs(record, cases.frame)
+    inputs = InputRanges(record, cases.frame)
     title = f"A model of {record.response.name}"
     sections = {
         "Estimates": notebook.estimates_html(record) + _term_tests(record),
@@ -81,7 +81,7 @@ def _term_tests(record: Record) -> str:
     return f"<h3>Tests of whole terms</h3>\n{html_table(*summary.cells(table))}"
 
 
-def _experience(cases: Cases, inputs: Inputs) -> str:
+def _experience(cases: Cases, inputs: InputRanges) -> str:
     """For counts, chances and amounts that may be 0, whose means are what people price by."""
     if not (inputs.names and cases.family.support.closed and Experience.applies(cases)):
         return ""
@@ -97,7 +97,7 @@ def _experience(cases: Cases, inputs: Inputs) -> str:
     return _gallery(iter(figures))
 
 
-def _of_its_field(cases: Cases, inputs: Inputs) -> Iterator[str]:
+def _of_its_field(cases: Cases, inputs: InputRanges) -> Iterator[str]:
     if fields.is_of_counts(cases):
         caption = "A bar that ends below 0 is a count that is commoner than the model expects."
         yield _figure(partial(fields.draw_rootogram, cases=cases), "Rootogram", caption)
@@ -120,7 +120,7 @@ def _scores(verdict: Verdict, rows_shown: int) -> str:
     return f'{as_html(remarks)}\n<div class="pair">{as_html([scores])}<ul>{"".join(meanings)}</ul></div>'
 
 
-def _checks(cases: Cases, inputs: Inputs) -> Iterator[str]:
+def _checks(cases: Cases, inputs: InputRanges) -> Iterator[str]:
     fit = partial(curves.draw_fit, cases=cases, x=None, levels=BANDS)
     if cases.family.has_classes:
         if inputs.is_single:
@@ -142,7 +142,7 @@ def _residual_checks(cases: Cases) -> Iterator[str]:
         residuals = cases.residuals()
     except InputError:  # The family has no CDF, which the place of the first figure has already said.
         return
-    if (inputs := Inputs(cases.record, cases.frame)).drawable:
+    if (inputs := InputRanges(cases.record, cases.frame)).drawable:
         along = partial(checks.draw_residuals, residuals=residuals, grid=inputs.grid(inputs.drawable[0]))
         yield _figure(along, "Residuals", "A trend or a changing spread is a pattern that the model missed.")
         if len(residuals) >= _FEWEST_FOR_BANDS:
@@ -158,7 +158,7 @@ def _residual_checks(cases: Cases) -> Iterator[str]:
         yield _figure(partial(draw, residuals=residuals), name, caption)
 
 
-def _effects(record: Record, inputs: Inputs) -> str:
+def _effects(record: Record, inputs: InputRanges) -> str:
     found = list(islice(effects.find_effects(record, inputs), effects.MOST_PANELS + 1))
     figures = (
         _figure(

@@ -21,7 +21,7 @@ from nllfit.report import canvas, checks, curves, effects, experience, fields
 from nllfit.report.canvas import draw_on
 from nllfit.report.cases import Cases
 from nllfit.report.experience import Experience
-from nllfit.report.grids import Inputs
+from nllfit.report.grids import InputRanges
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -144,7 +144,7 @@ class Plots:
     def residuals(self, data: Any, x: str | None = None, *, seed: int = 0, axes: Axes | None = None) -> Axes:
         """Quantile residuals along an input, by default the first. A trend or a changing spread is a misfit."""
         cases = Cases.read(self._record, data).repeated(checks.MOST_RESIDUALS)
-        inputs, residuals = Inputs(self._record, cases.frame), cases.residuals(seed)
+        inputs, residuals = InputRanges(self._record, cases.frame), cases.residuals(seed)
         return draw_on(axes, checks.draw_residuals, residuals, inputs.grid(inputs.choose(x)))
 
     def qq(self, data: Any, *, seed: int = 0, axes: Axes | None = None) -> Axes:
@@ -162,7 +162,7 @@ class Plots:
             return draw_on(axes, checks.draw_worm, self._residuals(data, seed))
         require_whole("The number of bands", bands, 1)
         cases = Cases.read(self._record, data).repeated(checks.MOST_RESIDUALS)
-        groups = Inputs(self._record, cases.frame).groups(by, min(bands, _MOST_WORMS))
+        groups = InputRanges(self._record, cases.frame).groups(by, min(bands, _MOST_WORMS))
         return draw_on(axes, checks.draw_worms, cases.residuals(seed), by, groups)
 
     def pit(self, data: Any, *, seed: int = 0, axes: Axes | None = None) -> Axes:
@@ -187,10 +187,10 @@ class Plots:
 
         return plot_sweep(curve, axes)
 
-    def _inputs(self, data: Any) -> Inputs:
+    def _inputs(self, data: Any) -> InputRanges:
         table = applying.open_inputs(self._record, data)
         weights = self._record.weights if self._record.weights in table.names else None
-        return Inputs(self._record, read_frame(table, self._record.fit.predictor.variables, weights))
+        return InputRanges(self._record, read_frame(table, self._record.fit.predictor.variables, weights))
 
     def _residuals(self, data: Any, seed: int) -> Array:
         return Cases.read(self._record, data).repeated(checks.MOST_RESIDUALS).residuals(seed)

@@ -108,7 +108,7 @@ class _Counted(Blocks[pa.Table]):
 
 
 def _describe(plain: Distribution, averaged: Distribution, level: float, levels: Sequence[float]) -> dict[str, Floats]:
-    """The mean and parameters are at the estimates. Bounds and quantiles include doubt about those."""
+    """The mean and parameters are at the estimates. Bounds and quantiles include uncertainty about those."""
     family, columns = plain.family, {}
     if family.has_classes and not family.is_binary:
         columns["class"] = plain.mode()

@@ -54,7 +54,7 @@ class Screen(NamedTuple):
             return row_logliks(family, head.raw(outputs, np.zeros(k))[:, None], observed)
 
         start = np.zeros(self.basis.shape[1] * k)
-        nudges = _NUDGE * np.where(head.walls.sum(axis=0) < 0, -1, 1)  # The start may lie at the nearer bound.
+        nudges = _NUDGE * np.where(head.bounds.sum(axis=0) < 0, -1, 1)  # The start may lie at the nearer bound.
         unaided = logliks(outputs_at(start))
 
         def loss(coefficients: Floats) -> tuple[float, Floats]:

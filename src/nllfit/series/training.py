@@ -49,7 +49,7 @@ class SeriesLoss:
         outputs, gains = forward(weights, window), window.gains.reshape(rows, -1)
         targets = Targets([(batch.counted.ravel(), (batch.y.ravel(),))], {}, batch.offsets.reshape(rows, -1))
         # The likelihood takes the outputs before their gains, so that its slopes are of order 1 in every series.
-        head = replace(head, unit=head.unit * gains, walls=head.walls[:, None] / gains)
+        head = replace(head, unit=head.unit * gains, bounds=head.bounds[:, None] / gains)
         values = outputs.values.reshape(rows, -1) / gains
         nll = likelihood_loss(self.family, ("exact",), head, values, targets, plain=True)
 
@@ -169,7 +169,7 @@ def _head(cells: TrainingCells, sample: Integers) -> tuple[Head, Floats]:
     head = learn_head(cells.family, Observed(y, np.ones(len(y))), scaling.offsets(), ())
     at = scaling.is_location
     if not scaling.is_signed:
-        head = replace(head, unit=np.where(at, 1, head.unit), walls=head.walls.clip(-_WIDEST_LOG, _WIDEST_LOG))
+        head = replace(head, unit=np.where(at, 1, head.unit), bounds=head.bounds.clip(-_WIDEST_LOG, _WIDEST_LOG))
     if not scaling.is_offset:
         return head, np.zeros(len(at))
     # A mixture's components start apart, by as much as suits each series.

@@ -80,7 +80,7 @@ def infer_mixed(mixed: MixedSolution, maps: Maps, sampling: Sampling | None) -> 
     headings = np.zeros(size)
     if solution.boundary:
         is_runaway = runaway(mapped(placed(solution.boundary.directions), maps), variances)
-        headings = is_runaway * np.where(mapped(placed(estimate.x - solution.start), maps) < 0, -1.0, 1.0)
+        headings[:] = is_runaway * np.where(mapped(placed(estimate.x - solution.start), maps) < 0, -1.0, 1.0)
     estimates, centres = (mapped(each.mode.transform @ each.mode.x, maps) for each in (at_estimate, at_centre))
     inference = Inference(
         estimates,

@@ -88,7 +88,7 @@ class _Spherical:
         sums, precision = self.laplace.rows.sums(self.transform @ x, with_hessian), self.laplace.precision
         pull = precision * x * self.free
         hessian = sums.hessian.congruent(self.transform).plus(precision) if sums.hessian else None
-        return Point(x, sums.nll + pull @ x / 2, self.transform.T @ sums.gradient + pull, hessian, sums)
+        return Point(x, sums.nll + float(pull @ x) / 2, self.transform.T @ sums.gradient + pull, hessian, sums)
 
     def step_norm(self, step: Floats, x: Floats) -> float:
         return self.laplace.joint.step_norm(self.transform @ step, x)
@@ -255,7 +255,7 @@ class Laplace:
         edfs = [sum(map(np.trace, sums)) for sums in level_sums]
         for number, inverse in enumerate(inverses[1:], 1):
             edfs[number] += (1 - self.precision * inverse.diagonal)[self.locations].sum()
-        return [-edf * ~self.joint.layout.is_location for edf in edfs]
+        return [np.where(self.joint.layout.is_location, 0.0, -edf) for edf in edfs]
 
     def _level_sums(self, inverse: Inverse, with_prior: bool) -> list[Floats]:
         """Σ (I - V) for each term, or what a further part of V takes from it."""

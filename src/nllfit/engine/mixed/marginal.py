@@ -62,7 +62,7 @@ class Marginal:
                 sums = self._with_rough_hessian(sums) if self.is_rough else self._with_differenced_hessian(x, sums)
         if with_hessian and sums.hessian is None:
             return sums._replace(nll=np.inf, hessian=Hessian.of(np.eye(len(x))))
-        return sums._replace(hessian=sums.hessian and sums.hessian.plus(_LEAST_CURVATURE * self.is_phi))
+        return sums._replace(hessian=sums.hessian and sums.hessian.plus(np.where(self.is_phi, _LEAST_CURVATURE, 0.0)))
 
     def integrate(self, x: Floats, carried: Carried | None) -> Integrated | None:
         mode = self.laplace.mode(x[~self.is_phi], x[self.is_phi], carried and carried.integrated.mode, self.is_rough)

@@ -87,7 +87,8 @@ class Quadrature:
             self.nodes,
         )
         found = map_threads(lambda shard: integral.over(shard.rows, modes[shard.groups], with_hessian), self.shards)
-        nll, barrier, gradient, hessian = map(sum, zip(*(totals for totals, _ in found), strict=True))
+        by_kind = zip(*(totals for totals, _ in found), strict=True)
+        nll, barrier, gradient, hessian = (np.sum(parts, axis=0) for parts in by_kind)
         slopes = np.ones(len(x))
         slopes[len(x) - len(phi) :] = np.concatenate([term.slopes(own) for term, own in self.effects.each(phi)])
         gradient = gradient * slopes

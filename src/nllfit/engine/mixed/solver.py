@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nllfit.blocks import InMemory
 from nllfit.engine.boundary import coefficient_scales
@@ -24,12 +26,14 @@ from nllfit.errors import ConvergenceError
 from nllfit.optimize import bfgs
 from nllfit.optimize.hessian import Hessian, Partition
 from nllfit.optimize.newton import Point, Result, Tolerance, minimize
-from nllfit.plumbing.arrays import Bools, Floats
+from nllfit.plumbing.arrays import Floats
 
 _MOST_OUTER = 2000
 """Fixed coefficients. Past this, a large factor's are set to their mode along with the effects."""
 _MOST_FOR_QUADRATURE = 300
 """Outer coefficients, each of which needs a score for every group and node."""
+_Scalar = TypeVar("_Scalar", np.float64, np.bool_)
+
 LARGEST_SD = 15.0
 """Of an effect on a log or logit scale. Beyond it the groups are as good as separated."""
 _DIFFERENCE = 1e-3
@@ -150,7 +154,7 @@ def _marginal_objective(
     effects = replace(effects, terms=[replace(t, unit=float(u)) for t, u in zip(effects.terms, units, strict=True)])
     laplace, count = Laplace(joint, effects, inner, x if rough.is_restricted else None), effects.count
 
-    def extended(values: Floats | Bools, of_phi: float | bool) -> Floats:
+    def extended(values: NDArray[_Scalar], of_phi: float | bool) -> NDArray[_Scalar]:
         return np.r_[values[laplace.outer], np.full(count, of_phi)]
 
     widths = [(~inner[layout.places[layout.designs.index(i)]]).sum() for i in range(len(joint.family.parameters))]

@@ -22,7 +22,7 @@ _NODE_COUNTS = np.array([1, 2, 3, 7, 15, 31, 65, 129, 257])
 _SHAPE_ERRORS = np.array([1e-7, 0.02, 0.1, 0.5, 1.1])
 _SHAPE_NODE_COUNTS = np.array([1, 2, 3, 5, 9, 21])
 
-MOST_SHAPE_DOUBT = 1.0
+MOST_SHAPE_SD = 1.0
 """The largest standard error used for the linear predictor of a spread or shape.
 
 Beyond it the likelihood is far from normal, with a long flat side (a dispersion that could be 0), and the mirror image
@@ -43,7 +43,7 @@ def average(
         is_conjugate: Whether the fit is of the plain kind for which the family's closed form is exact.
     """
     with np.errstate(all="ignore"):
-        shrink = np.fmin(MOST_SHAPE_DOUBT / np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), 1)
+        shrink = np.fmin(MOST_SHAPE_SD / np.sqrt(np.diagonal(covariance, axis1=1, axis2=2)), 1)
         shrink[:, : (locations := len(family.parameters[0].labels))] = 1
         covariance = covariance * shrink[:, :, None] * shrink[:, None, :] if (shrink < 1).any() else covariance
         closable = (

@@ -128,11 +128,10 @@ def _fit(problem: Problem, prepared: _Prepared) -> Fit:
     convexity = convexity_note(
         problem.outcome.stated, response, is_linear=True, constant_spread=constant_spread, is_penalised=is_penalised
     )
-    notes, marginal = [convexity] if convexity and not written else [], {}
+    notes = [convexity] if convexity and not written else []
     if found.mixed and found.of_mixed:
         estimates["variance_components"] = components = variance_components(family, written, found.of_mixed.components)
         notes += remarks(family, found.mixed, written, components)
-        marginal = {"marginal_loglik": constant - found.mixed.marginal_nll, "marginal_df": found.of_mixed.marginal_df}
     if priors.learned:
         of_linear = [
             (prior.predictor, prior.columns, float(np.exp(-log_strength / 2)))
@@ -151,7 +150,8 @@ def _fit(problem: Problem, prepared: _Prepared) -> Fit:
         history=[float(value - constant) for value in solution.history],
         notes=notes,
         basis=Basis(True, prepared.sampling is not None, degrees),
-        **marginal,
+        marginal_loglik=constant - found.mixed.marginal_nll if found.mixed else None,
+        marginal_df=found.of_mixed.marginal_df if found.of_mixed else None,
     )
 
 

@@ -10,7 +10,7 @@ from nllfit.engine.layout import Layout
 from nllfit.engine.leverage import row_covariances
 from nllfit.families.base import Family
 from nllfit.fits.bands import Skew
-from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
+from nllfit.fits.predictor import Draws, NormalPredictor, Uncertainty
 from nllfit.formula.design import Design, Term
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix
@@ -115,7 +115,7 @@ class AdditivePredictor(NormalPredictor):
         roots = self.layout.changes(self.matrices(frame), self.coefficient_covariance.root)
         return Skew(roots.swapaxes(0, 1), self.third_derivatives)
 
-    def doubt(self, frame: Frame) -> Doubt:
+    def uncertainty(self, frame: Frame) -> Uncertainty:
         matrices = self.matrices(frame)
         step = max(_CHUNK, self.layout.size)
 
@@ -138,7 +138,7 @@ class AdditivePredictor(NormalPredictor):
         between = self._new_group_variances(frame, self.corrected_group_roots)
         if between is not None:
             degrees = np.where(between[:, 0] > 0, np.minimum(degrees, self.group_degrees), degrees)
-        return Doubt(centre, covariance, np.maximum(degrees, 1), between, self.is_conjugate)
+        return Uncertainty(centre, covariance, np.maximum(degrees, 1), between, self.is_conjugate)
 
     def estimation_errors(self, frame: Frame, draws: Draws) -> Floats:
         covariance, rng = self.coefficient_covariance, draws.shared()

@@ -24,8 +24,8 @@ from nllfit.learning.recalibration.fitting import learn_recalibration
 from nllfit.learning.sides import LearnerSides, sum_offsets, warn_if_constant
 from nllfit.learning.splitter import Rows
 from nllfit.learning.trees import load_lightgbm
-from nllfit.methods.boosting.growing import Columns, Grower, Grown, Table
-from nllfit.methods.boosting.inputs import Factor, Input, by_column, learn_inputs, matrix
+from nllfit.methods.boosting.growing import Columns, Grower, Grown, TrainingRows
+from nllfit.methods.boosting.inputs import FactorInput, Input, by_column, learn_inputs, matrix
 from nllfit.methods.boosting.plan import Plan, column_share
 from nllfit.methods.boosting.predictor import BoostingPredictor
 from nllfit.plumbing.arrays import Bools, Floats
@@ -105,7 +105,7 @@ class _Fitting:
             notes=notes,
         )
 
-    def _grow(self, units: Units, marks: Floats) -> tuple[Table, Grown]:
+    def _grow(self, units: Units, marks: Floats) -> tuple[TrainingRows, Grown]:
         rng, members = np.random.default_rng(self.problem.seed), self.plan.members
         hidden = np.zeros((members, len(self.observed)), bool)
         if units.time:  # Half of the members hold out the latest rows, and the others learn from them.
@@ -121,7 +121,7 @@ class _Fitting:
         judged = np.flatnonzero(hidden.any(axis=0))
         judged = judged[judged >= len(self.fitted)] if len(self.frames) > 1 else judged
         judged = judged if len(judged) <= _MOST_JUDGED else np.sort(rng.choice(judged, _MOST_JUDGED, replace=False))
-        table = Table(self.observed, self.offsets, hidden, judged)
+        table = TrainingRows(self.observed, self.offsets, hidden, judged)
         grower = Grower(self.family, self.head, table, self.plan, self.problem.seed, self.problem.deadline)
         return table, grower.grow(self.columns)
 
@@ -149,7 +149,7 @@ def _columns(
     signs = _signs(problem.family, sources, {str(variable) for variable in sides.inputs[0]}, monotone)
     if not sources:
         return [None] * len(sides.inputs)
-    factors = [j for j, each in enumerate(sources) if isinstance(each, Factor) and not each.is_ordered]
+    factors = [j for j, each in enumerate(sources) if isinstance(each, FactorInput) and not each.is_ordered]
     settings = {"verbose": -1, "feature_pre_filter": False, "min_data_in_bin": 1, "num_threads": thread_count()}
     values = matrix(inputs, *frames)
     dataset = lightgbm.Dataset(values, np.zeros(len(values)), categorical_feature=factors, params=settings).construct()
@@ -177,7 +177,7 @@ def _signs(family: Family, sources: list[Input], names: set[str], monotone: Any)
     signs = [monotone.get(str(each.variable), 0) for each in sources]
     constrained = {name for each, sign in zip(sources, signs, strict=True) if sign for name in each.variable.columns}
     for each, sign in zip(sources, signs, strict=True):
-        if sign and isinstance(each, Factor) and not each.is_ordered:
+        if sign and isinstance(each, FactorInput) and not each.is_ordered:
             raise InputError(f"The levels of {str(each.variable)!r} have no order, so it cannot be monotone.")
         if not sign and str(each.variable) in names and (shared := constrained & set(each.variable.columns)):
             raise InputError(f"{min(shared)!r} is to be monotone, but {each.variable} would let it act freely.")

@@ -39,7 +39,7 @@ _LEAST_INFORMATION = 1e-4
 """As a share of the mean. It keeps the step finite in a row whose prediction is nearly certain."""
 
 
-class Table(NamedTuple):
+class TrainingRows(NamedTuple):
     """The rows that are fitted, then any that only validate."""
 
     observed: Observed
@@ -70,7 +70,7 @@ class Grown(NamedTuple):
 class Grower:
     family: Family
     head: Head
-    table: Table
+    table: TrainingRows
     plan: Plan
     seed: int
     deadline: float
@@ -128,7 +128,7 @@ class Grower:
     def _gradient(self, outputs: Floats, at: slice) -> Floats:
         """Of each row's weighted NLL in some outputs. It is 0 where it would push one past its bound."""
         slopes = derivatives(self.family, self._raw(outputs), self._terms, second=False).gradient[at]
-        lower, upper = self.head.walls[:, at, None]
+        lower, upper = self.head.bounds[:, at, None]
         is_free = np.where(slopes > 0, outputs[at] > lower, outputs[at] < upper) & np.isfinite(slopes)
         return np.where(is_free, slopes * self.head.unit[at, None], 0.0)
 

@@ -54,7 +54,7 @@ class Numbers:
 
 @stored("boosting.factor", "variable levels is_ordered")
 @dataclass(frozen=True)
-class Factor:
+class FactorInput:
     variable: Variable
     levels: list[Level]
     is_ordered: bool
@@ -67,7 +67,7 @@ class Factor:
         out[:, 0] = np.where(places < 0, np.nan, places)[labels.codes]
 
 
-Input = Numbers | Factor
+Input = Numbers | FactorInput
 
 
 def learn_inputs(variables: Sequence[Variable], problem: Problem) -> list[Input]:
@@ -90,13 +90,13 @@ def _numbers(variable: Variable, problem: Problem) -> Numbers:
     return Numbers(term, centres, scales, np.where(has_gaps, np.nan, 0.0))
 
 
-def _factor(variable: Variable, problem: Problem) -> Factor:
+def _factor(variable: Variable, problem: Problem) -> FactorInput:
     levels, found = problem.frames.levels(variable), problem.frames.census.levels[variable]
     if not found.unordered:
-        return Factor(variable, levels, True)
+        return FactorInput(variable, levels, True)
     counts = np.array([found.counts[level] for level in levels])
     commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    return Factor(variable, [levels[place] for place in commonest if counts[place] >= _FEWEST_IN_LEVEL], False)
+    return FactorInput(variable, [levels[place] for place in commonest if counts[place] >= _FEWEST_IN_LEVEL], False)
 
 
 def matrix(inputs: Sequence[Input], *frames: Frame) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
 from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.fits.bands import Quantity
-from nllfit.fits.predictor import Doubt, Predictor
+from nllfit.fits.predictor import Predictor, Uncertainty
 from nllfit.formula.frame import Frame, Variable
 from nllfit.learning.head import Head
 from nllfit.learning.members import members_band
@@ -52,10 +52,10 @@ class BoostingPredictor(Predictor):
         outputs = np.array([[trees.predict(inputs) for trees in member] for member in self.members])
         return self.head.raw(outputs.transpose(2, 0, 1) + self.constants, sum_offsets(self.offsets, frame)[:, None])
 
-    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
-        return Doubt(frame.spread_out(self.raw(frame)), None)
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Uncertainty:
+        return Uncertainty(frame.spread_out(self.raw(frame)), None)
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         source = Distribution(family, family.linked(located.centre.mean(axis=1)) | given)
         law = self.recalibration.applied_to(source) if self.recalibration else None
         return Derived(source, law, Ensemble(family, located.centre, given))

@@ -131,7 +131,7 @@ def examine(objective: CurveObjective, found: Found, start: Floats, sampling: Sa
         solution = replace(solution, posterior=correct(solution.estimate))
     errors = sandwich(solution.estimate, sampling) if sampling else None
     return Findings(
-        objective.unknowns, found.outcome, solution, infer(solution, [], errors), unidentified, is_short, feeds
+        objective.unknowns, found.outcome, solution, infer(solution, [], errors), unidentified, bool(is_short), feeds
     )
 
 
@@ -150,6 +150,6 @@ def _feeds(objective: CurveObjective, x: Floats) -> Bools:
         for line, matrix in zip(feeds, block.jacobian(x), strict=True):
             for piece, columns in zip(matrix.pieces, matrix.columns, strict=True):
                 line[columns] |= (piece.dense() != 0).any(axis=0)
-        if feeds.any(axis=0)[objective.free].all():
+        if feeds[:, objective.free].any(axis=0).all():
             break
     return feeds

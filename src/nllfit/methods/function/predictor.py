@@ -12,7 +12,7 @@ import numpy as np
 from nllfit.errors import InputError
 from nllfit.families.base import Family
 from nllfit.families.maths import Array
-from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
+from nllfit.fits.predictor import Draws, NormalPredictor, Uncertainty
 from nllfit.formula.frame import Frame, Variable
 from nllfit.methods.function.inputs import Columns, Inputs, Source, read_inputs
 from nllfit.methods.function.unknowns import Unknowns
@@ -98,13 +98,15 @@ class FunctionPredictor(NormalPredictor):
         parts = (np.nan_to_num(part) for part in self.curve.jacobian(self.centre, inputs)[1])
         return np.stack([np.broadcast_to(part.T @ directions, (len(inputs), directions.shape[1])) for part in parts], 1)
 
-    def doubt(self, frame: Frame) -> Doubt:
+    def uncertainty(self, frame: Frame) -> Uncertainty:
         def covariances(inputs: Inputs) -> Array:
             moves = self._moves(inputs, self.root)
             return np.einsum("raj,rbj->rab", moves, moves)
 
         k = len(self.family.labels)
-        return Doubt(self._legal_raw(self.centre, frame), self._each_block(covariances, frame, k, k), self.degrees)
+        return Uncertainty(
+            self._legal_raw(self.centre, frame), self._each_block(covariances, frame, k, k), self.degrees
+        )
 
     def estimation_errors(self, frame: Frame, draws: Draws) -> Array:
         errors, k = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nllfit.families.maths import Array
-from nllfit.methods.gp.laplace import Approximation, Mode, Setting
+from nllfit.methods.gp.laplace import Approximation, LatentMode, Setting
 from nllfit.methods.gp.predictor import Process
 from nllfit.methods.gp.search import TOLERANCE, Data
 
@@ -21,7 +21,7 @@ class LaplaceEvidence:
         self.setting, self.processes, self.data = setting, processes, data
         # On many rows steps are costly, and a gain that is this small for each row changes no prediction.
         self.tolerance = 10 * TOLERANCE if len(data) < 2500 else 1e-5 * len(data)
-        self.best: tuple[Approximation, Mode] | None = earlier.best if earlier else None
+        self.best: tuple[Approximation, LatentMode] | None = earlier.best if earlier else None
         """Where the next search for a mode starts."""
         self.least = np.inf
 
@@ -32,7 +32,7 @@ class LaplaceEvidence:
         of_kernels = [approximation.kernel_gradient(mode, index) for index in range(len(self.processes))]
         return mode.value, np.concatenate([*of_kernels, mode.gradient[approximation.is_constant]])
 
-    def solve(self, logs: Array, is_final: bool = False) -> tuple[Approximation, Mode]:
+    def solve(self, logs: Array, is_final: bool = False) -> tuple[Approximation, LatentMode]:
         """In the final fit the constants are free to move, for it may have more rows and points than the search."""
         *own, constants = split_by_process(self.processes, logs)
         processes = [replace(process, logs=part) for process, part in zip(self.processes, own, strict=True)]
@@ -53,7 +53,7 @@ def split_by_process(processes: list[Process], logs: Array) -> list[Array]:
     return np.split(logs, np.cumsum([len(process.covariance) for process in processes]))
 
 
-def _carried_over(old: Approximation, mode: Mode, new: Approximation) -> list[Array]:
+def _carried_over(old: Approximation, mode: LatentMode, new: Approximation) -> list[Array]:
     """Starts from an earlier mode: the same function at the inducing points, and if they fit, the same coefficients."""
     x = new.first.copy()
     x[~new.is_weight] = mode.x[~old.is_weight]

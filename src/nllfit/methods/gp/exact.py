@@ -12,7 +12,7 @@ from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import JITTER, Covariance, cholesky
 from nllfit.methods.gp.few_rows import needs_averaging, posterior_draws
 from nllfit.methods.gp.predictor import Process, ProcessPredictor, strips
-from nllfit.methods.gp.search import Data, Solution
+from nllfit.methods.gp.search import Data, Inferred
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.progress import report
 
@@ -94,7 +94,7 @@ class ExactEvidence:
         return _Posterior(value if np.isfinite(value) else np.inf, gradient, mean, noise, leverages)
 
 
-def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solution:
+def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Inferred:
     covariance, learns_sigma = covariances[0], covariances[1].inputs.intercept
     evidence = ExactEvidence(covariance, data)
     spread = moments(evidence.y + evidence.origin, evidence.weights)[1]
@@ -119,7 +119,7 @@ def fit_exactly(covariances: list[Covariance], data: Data, seed: int) -> Solutio
         draws = posterior_draws(evidence.value, starts[best], found.x, _SWEEPS, seed)
         predictor = replace(predictor, alternatives=[_predictor(covariances, data, evidence, x) for x in draws])
         note += search.AVERAGED
-    return Solution(
+    return Inferred(
         predictor,
         log_evidence=-posterior.value,
         edf=posterior.leverages.sum() + learns_sigma,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nllfit.methods.gp.search import Range
+from nllfit.methods.gp.search import SearchRange
 from nllfit.plumbing.arrays import Floats
 
 _ROWS_FOR_EACH, _MOST_ROWS = 12, 300
@@ -21,12 +21,12 @@ _WARM_UP = 0.25
 """The share of the sweeps that only tune the steps."""
 
 
-def needs_averaging(n_rows: int, ranges: list[Range]) -> bool:
+def needs_averaging(n_rows: int, ranges: list[SearchRange]) -> bool:
     return n_rows <= min(_ROWS_FOR_EACH * sum(r.lower < r.upper for r in ranges), _MOST_ROWS)
 
 
 def posterior_draws(
-    loss: Callable[[Floats], float], ranges: list[Range], best: Floats, sweeps: int, seed: int
+    loss: Callable[[Floats], float], ranges: list[SearchRange], best: Floats, sweeps: int, seed: int
 ) -> list[Floats]:
     """`loss` is minus the log evidence, and `best` its minimum."""
     centre, lower, upper, _, units = np.reshape(ranges, (-1, 5)).T

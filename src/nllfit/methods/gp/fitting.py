@@ -18,7 +18,7 @@ from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.inputs import learn_inputs
 from nllfit.methods.gp.kernels import Kernel
 from nllfit.methods.gp.predictor import ProcessPredictor
-from nllfit.methods.gp.search import Data, Solution
+from nllfit.methods.gp.search import Data, Inferred
 from nllfit.plumbing.parallel import one_blas_thread
 from nllfit.scores.likelihood import nll
 
@@ -56,7 +56,7 @@ def fit_processes(problem: Problem, kernel: Kernel, inducing: int | None) -> Fit
     )
 
 
-def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing: int | None) -> Solution:
+def _solve(problem: Problem, covariances: list[Covariance], data: Data, inducing: int | None) -> Inferred:
     observed = data.observed
     is_plain = problem.family.is_gaussian and not (observed.censored or observed.truncated or covariances[1])
     if is_plain and len(data) <= (inducing or exact.MOST_ROWS):

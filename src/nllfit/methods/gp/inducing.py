@@ -13,10 +13,10 @@ from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.evidence import LaplaceEvidence, split_by_process
 from nllfit.methods.gp.few_rows import needs_averaging, posterior_draws
-from nllfit.methods.gp.laplace import Approximation, Mode, Setting
+from nllfit.methods.gp.laplace import Approximation, LatentMode, Setting
 from nllfit.methods.gp.points import choose_points
 from nllfit.methods.gp.predictor import Process, ProcessPredictor
-from nllfit.methods.gp.search import LEEWAY, Data, Range, Solution, Start
+from nllfit.methods.gp.search import LEEWAY, Data, Inferred, SearchRange, Start
 from nllfit.optimize.bfgs import Descent
 from nllfit.optimize.inverse import Inverse
 
@@ -48,7 +48,7 @@ class InducingFit:
         self.constants = [a for a, index in enumerate(self.setting.parameters) if is_constant[index]]
         """The raw values that are one number for all rows. They are learned with the hyperparameters."""
 
-    def solve(self) -> Solution:
+    def solve(self) -> Inferred:
         start, found, evidence = self._scout()
         found, evidence = self._learn(start, found, evidence)
         runaways = self._runaways(self._ranges(start, evidence.data), found, evidence)
@@ -69,7 +69,7 @@ class InducingFit:
             modes = [everywhere.solve(logs) for logs in draws]
             alternatives = [_predictor(*each, list(loose))[0] for each in modes if np.isfinite(each[1].value)]
             predictor, note = replace(predictor, alternatives=alternatives), note + search.AVERAGED
-        return Solution(
+        return Inferred(
             predictor,
             log_evidence=self._constant(self.data) - mode.value,
             edf=len(mode.x) - inverse.diagonal[approximation.is_weight].sum(),
@@ -110,7 +110,7 @@ class InducingFit:
                 break
         return found, evidence
 
-    def _ranges(self, start: Start, rows: Data) -> list[Range]:
+    def _ranges(self, start: Start, rows: Data) -> list[SearchRange]:
         setting, y, ranges = self.setting, self.candidates.observed.y, []
         for index, (process, x) in enumerate(zip(self.blank, self.candidates.inputs, strict=True)):
             unit = setting.units[setting.parameters.index(index)]
@@ -141,7 +141,7 @@ class InducingFit:
             chosen.append(replace(process, points=points))
         return chosen
 
-    def _runaways(self, ranges: list[Range], found: Descent, evidence: LaplaceEvidence) -> dict[int, float]:
+    def _runaways(self, ranges: list[SearchRange], found: Descent, evidence: LaplaceEvidence) -> dict[int, float]:
         """Constants with no finite optimum, and the location if its amplitude has none."""
         places = enumerate(self.constants, len(ranges) - len(self.constants))
         signs = {a: search.heading(evidence, found, place, ranges[place]) for place, a in places}
@@ -151,7 +151,7 @@ class InducingFit:
                 signs[0] = 1.0
         return {a: sign for a, sign in signs.items() if sign}
 
-    def _loose_intercepts(self, approximation: Approximation, mode: Mode) -> dict[int, float]:
+    def _loose_intercepts(self, approximation: Approximation, mode: LatentMode) -> dict[int, float]:
         layout, signs = approximation.layout, {}
         for a, (index, at) in enumerate(zip(layout.designs, layout.places, strict=True)):
             if self.blank[index].inputs.intercept and a not in self.constants:
@@ -174,7 +174,7 @@ class InducingFit:
         return note
 
 
-def _predictor(approximation: Approximation, mode: Mode, loose: list[int]) -> tuple[ProcessPredictor, Inverse]:
+def _predictor(approximation: Approximation, mode: LatentMode, loose: list[int]) -> tuple[ProcessPredictor, Inverse]:
     """With the covariance of its coefficients, in which constants and these loose intercepts are held."""
     free = ~approximation.is_constant
     free[[approximation.layout.places[a].start for a in loose]] = False

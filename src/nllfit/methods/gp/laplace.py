@@ -64,7 +64,7 @@ class _Local(NamedTuple):
 
 
 @dataclass
-class Mode:
+class LatentMode:
     x: Array
     value: float
     """Minus the log evidence, without the likelihood's constants."""
@@ -110,7 +110,7 @@ class Approximation:
         matrices, remainders = zip(*built, strict=True)
         return _Block(self.setting.family, list(matrices), data.observed, inputs=data.inputs, remainders=remainders)
 
-    def settle(self, starts: list[Array], movable: Array, tolerance: float) -> Mode:
+    def settle(self, starts: list[Array], movable: Array, tolerance: float) -> LatentMode:
         """The best values for the location's coefficients and the `movable` others, from the best of these starts."""
         best = self.mode(min(starts, key=lambda x: self.objective.at(x, False).value))
         if not movable.any() or not np.isfinite(best.value):
@@ -132,12 +132,12 @@ class Approximation:
         found = descend(value_and_gradient, space, first.x[movable], curvature, tolerance, 100)
         return best if found.settled else replace(best, value=np.inf)
 
-    def mode(self, start: Array) -> Mode:
+    def mode(self, start: Array) -> LatentMode:
         """The location at its mode, with the other parameters held."""
         layout = self.layout
         result = minimize(self.objective, start, _NEWTON, most_steps=100)
         if result.outcome == "failed":
-            return Mode(start, np.inf)
+            return LatentMode(start, np.inf)
         x, places = result.x, range(len(self.blocks))
         near = map_threads(lambda block: self._local(block, layout.linear_predictors(block.matrices, x)), self.blocks)
         by_block = {id(block): local for block, local in zip(self.blocks, near, strict=True)}
@@ -145,7 +145,7 @@ class Approximation:
             1.0 * self.is_weight
         )
         if not np.isfinite(information.core).all():
-            return Mode(start, np.inf)
+            return LatentMode(start, np.inf)
         factorisation = information.factor(self.is_weight)
         inverse = factorisation.inverse
         value = sum(local.nll for local in near) + x[self.is_weight] @ x[self.is_weight] / 2
@@ -159,8 +159,10 @@ class Approximation:
         ]
         gradient = self._to_coefficients(lines) + self.is_weight * x
         if not np.isfinite(value + gradient.sum()):
-            return Mode(start, np.inf)
-        return Mode(x, value, result.outcome == "boundary", gradient, information, inverse, response, near, lines)
+            return LatentMode(start, np.inf)
+        return LatentMode(
+            x, float(value), result.outcome == "boundary", gradient, information, inverse, response, near, lines
+        )
 
     def missed(self, near: list[_Local]) -> Array:
         """For each parameter, the evidence that is lost to the remainder."""
@@ -170,7 +172,7 @@ class Approximation:
                 lost[index] += local.information[a, a] @ block.remainders[index] / 2
         return lost
 
-    def kernel_gradient(self, mode: Mode, index: int) -> Array:
+    def kernel_gradient(self, mode: LatentMode, index: int) -> Array:
         """The gradient in one process's log hyperparameters."""
         process, layout = self.processes[index], self.layout
         own = [a for a, parameter in enumerate(layout.designs) if parameter == index]

@@ -11,9 +11,9 @@ from nllfit.engine.layout import Layout
 from nllfit.engine.leverage import row_covariances
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
-from nllfit.families.distribution.averaging import MOST_SHAPE_DOUBT, average
+from nllfit.families.distribution.averaging import MOST_SHAPE_SD, average
 from nllfit.families.maths import Array
-from nllfit.fits.predictor import Doubt, Draws, NormalPredictor
+from nllfit.fits.predictor import Draws, NormalPredictor, Uncertainty
 from nllfit.formula.frame import Frame, Variable
 from nllfit.formula.matrix import Matrix, assemble
 from nllfit.formula.pieces import Dense
@@ -131,13 +131,14 @@ class ProcessPredictor(NormalPredictor):
             columns.append(offsets[index] + intercept.sum() + np.concatenate(values))
         return np.column_stack(columns)
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         if not (family.is_gaussian and self.processes[1].covariance):
             return super().distribution(family, located, given)
         # The normal family reads doubt about sigma as few degrees of freedom, and far from the data that t would have
         # no mean. These values make it the t with the variance and kurtosis of a log-normal sigma.
         centre, covariance = located[:2]
-        of_mean, of_sigma = covariance[:, 0, 0], np.minimum(covariance[:, 1, 1], MOST_SHAPE_DOUBT**2)
+        assert covariance is not None
+        of_mean, of_sigma = covariance[:, 0, 0], np.minimum(covariance[:, 1, 1], MOST_SHAPE_SD**2)
         with np.errstate(all="ignore"):
             noise_share = 1 / (1 + given.get("count", 1) * of_mean / np.exp(2 * (centre[:, 1] + of_sigma)))
             degrees = 4 + 2 / (noise_share**2 * np.expm1(4 * of_sigma))
@@ -145,13 +146,13 @@ class ProcessPredictor(NormalPredictor):
         covariance[:, 0, 0], covariance[:, 1, 1] = of_mean * (1 - 2 / degrees), 0.5 / degrees
         return average(family, centre, covariance, given, is_conjugate=True)
 
-    def doubt(self, frame: Frame) -> Doubt:
+    def uncertainty(self, frame: Frame) -> Uncertainty:
         if self.alternatives:
             centres, covariances = map(
-                np.array, zip(*(each.doubt(frame)[:2] for each in self.alternatives), strict=True)
+                np.array, zip(*(each.uncertainty(frame)[:2] for each in self.alternatives), strict=True)
             )
             gaps = centres - centres.mean(axis=0)
-            return Doubt(
+            return Uncertainty(
                 centres.mean(axis=0), covariances.mean(axis=0) + np.einsum("sra,srb->rab", gaps, gaps) / len(gaps)
             )
         read, k = [process.inputs.read(frame) for process in self.processes], len(self.parameters)
@@ -165,9 +166,10 @@ class ProcessPredictor(NormalPredictor):
             return self.layout.linear_predictors(matrices, self.coefficients).T, covariance
 
         if not frame.n_rows:
-            return Doubt(np.zeros((0, k)), np.zeros((0, k, k)))
-        centres, covariances = zip(*map_threads(in_rows, strips(frame.n_rows, CHUNK)), strict=True)
-        return Doubt(np.concatenate(centres), np.concatenate(covariances))
+            return Uncertainty(np.zeros((0, k)), np.zeros((0, k, k)))
+        by_strip = map_threads(in_rows, strips(frame.n_rows, CHUNK))
+        centre, covariance = (np.concatenate(parts) for parts in zip(*by_strip, strict=True))
+        return Uncertainty(centre, covariance)
 
     @property
     def size(self) -> int:
@@ -182,9 +184,10 @@ class ProcessPredictor(NormalPredictor):
             x, offset = process.inputs.read(frame)
             matrix, remainder = process.build(x, offset)
             root = process.remainder_root(x, remainder)
-            alone = np.sqrt(np.maximum(remainder - (root**2).sum(axis=1), 0))
+            unexplained = remainder - (root**2).sum(axis=1)
+            alone = np.sqrt(unexplained.clip(0)) * (len(x) > MOST_JOINT_ROWS)  # With fewer rows it is only rounding.
             for a in np.flatnonzero(np.equal(self.parameters, index)):
-                rng = draws.own(frame, a)
+                rng = draws.own(frame, int(a))
                 together = matrix.times(moves[self.layout.places[a]]) + root @ rng.standard_normal(
                     (root.shape[1], draws.count)
                 )
@@ -192,7 +195,7 @@ class ProcessPredictor(NormalPredictor):
         return errors
 
     def _errors_of_alternatives(self, frame: Frame, draws: Draws) -> Array:
-        rng, centres = draws.shared(), np.array([each.doubt(frame).centre for each in self.alternatives])
+        rng, centres = draws.shared(), np.array([each.uncertainty(frame).centre for each in self.alternatives])
         chosen = rng.integers(len(centres), size=draws.count)
         errors = (centres - centres.mean(axis=0))[chosen]
         for number, each in enumerate(self.alternatives):

@@ -44,7 +44,7 @@ class Data:
         return self if len(self) <= size else self[np.random.default_rng(seed).permutation(len(self))[:size]]
 
 
-class Solution(NamedTuple):
+class Inferred(NamedTuple):
     """What either kind of inference finds."""
 
     predictor: ProcessPredictor
@@ -56,7 +56,7 @@ class Solution(NamedTuple):
     note: str
 
 
-class Range(NamedTuple):
+class SearchRange(NamedTuple):
     """One variable of the search."""
 
     start: float
@@ -68,13 +68,13 @@ class Range(NamedTuple):
     """A large change."""
 
 
-def space_of(ranges: list[Range]) -> Space:
+def space_of(ranges: list[SearchRange]) -> Space:
     _, lower, upper, curvature, units = np.reshape(ranges, (-1, 5)).T
     return Space(lower, upper, np.diag(curvature), lambda step: np.abs(step / units).max())
 
 
-def constant_range(start: float, total_weight: float, unit: float = 1.0) -> Range:
-    return Range(start, start - LEEWAY * unit, start + LEEWAY * unit, total_weight / unit**2, unit)
+def constant_range(start: float, total_weight: float, unit: float = 1.0) -> SearchRange:
+    return SearchRange(start, start - LEEWAY * unit, start + LEEWAY * unit, total_weight / unit**2, unit)
 
 
 class Start(NamedTuple):
@@ -106,29 +106,31 @@ def most_promising(tried: list[Descent]) -> int:
 
 def kernel_ranges(
     covariance: Covariance, x: Array, y: Array, amplitude: float, most_amplitude: float, origin: Start
-) -> list[Range]:
+) -> list[SearchRange]:
     """The range of each log hyperparameter, for standardised inputs."""
     terms = [[h for h in covariance.hyperparameters if h.term == term] for term in range(len(covariance.kernel.terms))]
     kinds = [[(h.kernel, h.column) for h in term] for term in terms if term]
 
-    def range_of(h: Hyperparameter) -> Range:
+    def range_of(h: Hyperparameter) -> SearchRange:
         if h.kernel is None:
             start = np.log(amplitude / np.sqrt(len(kinds)))
             if any(isinstance(kernel, Linear) for kernel, _ in kinds[h.term]):  # Its lengthscales set its size.
-                return Range(start, start, start, 1.0)
-            return Range(start, start - LEEWAY, np.log(most_amplitude), _CURVATURE)
+                return SearchRange(start, start, start, 1.0)
+            return SearchRange(start, start - LEEWAY, np.log(most_amplitude), _CURVATURE)
         if isinstance(h.kernel, Periodic) and h.role == "period":
             if h.kernel.period:
                 fixed = np.log(h.kernel.period / covariance.inputs.spreads[h.column])
-                return Range(fixed, fixed, fixed, 1.0)
+                return SearchRange(fixed, fixed, fixed, 1.0)
             period = origin.harmonic * _strongest_period(x[:, h.column], y)
-            return Range(np.log(period), np.log(period) - 3, np.log(period) + 5, 100 / period**2, min(period / 10, 0.2))
+            return SearchRange(
+                np.log(period), np.log(period) - 3, np.log(period) + 5, 100 / period**2, min(period / 10, 0.2)
+            )
         start = np.log(len(covariance.inputs_of(h.kernel))) / 2
         # Terms that are alike would stay alike, so the first starts long and the others ever shorter.
         earlier = kinds[: h.term].count(kinds[h.term])
         if isinstance(h.kernel, Stationary) and (earlier or kinds.count(kinds[h.term]) == 1):
             start -= np.log(origin.shortening * 4**earlier)
-        return Range(start, np.log(1e-4), np.log(1e6), _CURVATURE)
+        return SearchRange(start, np.log(1e-4), np.log(1e6), _CURVATURE)
 
     return [range_of(h) for h in covariance.hyperparameters]
 
@@ -144,7 +146,7 @@ def _strongest_period(x: Array, y: Array) -> float:
     return span / (2 + power[8 * 2 : 8 * most_cycles].argmax() / 8)
 
 
-def explore(loss: Loss, ranges: list[Range], rivals: int) -> Descent:
+def explore(loss: Loss, ranges: list[SearchRange], rivals: int) -> Descent:
     """Some steps from the ranges' start: only enough to compare it, if it is one of several."""
     space, start = space_of(ranges), np.array([r.start for r in ranges])
     return descend(loss, space, start, space.curvature, 300 * TOLERANCE, 8 if rivals > 1 else 30)
@@ -164,7 +166,7 @@ def reopened(near: Descent, covariance: Covariance, growth: float) -> Descent:
     return Descent(x, curvature, [])
 
 
-def converge(loss: Loss, ranges: list[Range], near: Descent, tolerance: float = TOLERANCE) -> Descent:
+def converge(loss: Loss, ranges: list[SearchRange], near: Descent, tolerance: float = TOLERANCE) -> Descent:
     found = descend(loss, space_of(ranges), near.x, near.curvature, tolerance, most_steps=300 + 5 * len(near.x))
     if not found.settled:
         raise ConvergenceError(
@@ -174,7 +176,7 @@ def converge(loss: Loss, ranges: list[Range], near: Descent, tolerance: float = 
     return found
 
 
-def heading(loss: Loss, found: Descent, place: int, limits: Range) -> float:
+def heading(loss: Loss, found: Descent, place: int, limits: SearchRange) -> float:
     """-1 or 1 if a constant has come a long way and the evidence would let it go on, and otherwise 0."""
     moved = (found.x[place] - limits.start) / limits.unit
     if abs(moved) < 2:

@@ -45,7 +45,7 @@ MOST_WEIGHTS = 50_000_000
 Member = list[Weights]
 
 
-class Plan(NamedTuple):
+class TrainingPlan(NamedTuple):
     """The options, with those left open set by the number of rows."""
 
     widths: list[int]
@@ -54,10 +54,10 @@ class Plan(NamedTuple):
     schedule: Schedule
 
     @staticmethod
-    def of(options: Network, rows: int, units: int) -> Plan:
+    def of(options: Network, rows: int, units: int) -> TrainingPlan:
         hundreds_of_steps = round(np.interp(np.log10(rows), [2.5, 4, 6], [15, 25, 120]))
         default_decay = 0.0 if options.plain else _WEIGHT_DECAY
-        return Plan(
+        return TrainingPlan(
             widths=list(options.widths or _DEFAULT_WIDTHS),
             members=options.members or (16 if units < _FEW_UNITS and rows < _FEW_ROWS else 8),
             batch=64 * 2 ** int(np.searchsorted([2000, 20_000, 200_000], rows)),
@@ -118,7 +118,7 @@ class Trainer:
         By time there is one fold, and only the first pair holds it out, so that the newest rows also inform the fit.
         """
         rng, examples = np.random.default_rng(self.seed), self.pools[0]
-        plan = Plan.of(self.options, self.n_rows, units.count(examples.marks))
+        plan = TrainingPlan.of(self.options, self.n_rows, units.count(examples.marks))
         folds = units.folds(examples.marks, max(plan.members // 2, 1), rng)
         count = len(folds.held)
         pairs = [range(plan.members)[fold::count][:2] for fold in range(count)]
@@ -131,13 +131,13 @@ class Trainer:
         return ensemble._replace(notes=[*ensemble.notes, f"Rows were held out {units.manner}."], units=units)
 
     def _without_folds(self, judged: Examples, description: str) -> TrainedEnsemble:
-        rng, plan = np.random.default_rng(self.seed), Plan.of(self.options, self.n_rows, self.n_rows)
+        rng, plan = np.random.default_rng(self.seed), TrainingPlan.of(self.options, self.n_rows, self.n_rows)
         rows = rng.permutation(len(judged.observed))[:_MOST_JUDGED]
         judging = _Judging(judged, [rows], [range(plan.members)[:2]], description)
         return self._train(plan, judging, [None] * plan.members, rng)
 
     def _train(
-        self, plan: Plan, judging: _Judging, unseen: Sequence[Unseen | None], rng: np.random.Generator
+        self, plan: TrainingPlan, judging: _Judging, unseen: Sequence[Unseen | None], rng: np.random.Generator
     ) -> TrainedEnsemble:
         plain, head, judged = self.options.plain, self.untrained.head, np.concatenate(judging.rows)
         calibration = self._calibration(judging.examples, judged)
@@ -182,14 +182,14 @@ class Trainer:
     def _calibration(self, examples: Examples, rows: Rows) -> Calibration:
         return Calibration(self.family, self.untrained.head, examples.observed[rows], examples.offsets[rows])
 
-    def _initial_member(self, rng: np.random.Generator, plan: Plan) -> Member:
+    def _initial_member(self, rng: np.random.Generator, plan: TrainingPlan) -> Member:
         locations = len(self.family.parameters[0].labels)
         return [
             initial_weights(rng, encoder, plan.widths, self.networks.count(network), locations if network == 0 else 0)
             for network, encoder in enumerate(self.untrained.encoders)
         ]
 
-    def _require_room(self, plan: Plan) -> None:
+    def _require_room(self, plan: TrainingPlan) -> None:
         inputs = sum(encoder.direct_width for encoder in self.untrained.encoders)
         between_layers = len(self.untrained.encoders) * int(np.dot(plan.widths[:-1], plan.widths[1:]))
         if (count := plan.members * (inputs * plan.widths[0] + between_layers)) > MOST_WEIGHTS:

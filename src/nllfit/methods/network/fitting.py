@@ -16,7 +16,7 @@ from nllfit.families.base import Family
 from nllfit.families.distribution import CHUNK, Floats, chunks
 from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.fits.hold_out import table_rows
-from nllfit.fits.predictor import Doubt
+from nllfit.fits.predictor import Uncertainty
 from nllfit.fits.problem import Problem
 from nllfit.fits.record import Fit
 from nllfit.formula.frame import Frame
@@ -102,7 +102,7 @@ def _logliks(family: Family, predictor: NetworkPredictor, examples: Examples) ->
         seen = examples.observed[rows]
         raw = _raw(predictor, examples, rows)
         if predictor.recalibration:
-            return -nll(predictor.distribution(family, Doubt(raw, None), seen.given), seen)
+            return -nll(predictor.distribution(family, Uncertainty(raw, None), seen.given), seen)
         return row_logliks(family, raw, seen) + seen.log_constants(family)
 
     return np.concatenate([of_rows(rows) for rows in chunks(np.arange(len(examples.observed)), CHUNK)])

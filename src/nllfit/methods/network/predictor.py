@@ -8,7 +8,7 @@ from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution, Floats, chunks
 from nllfit.families.distribution.ensemble import Ensemble
 from nllfit.fits.bands import Quantity
-from nllfit.fits.predictor import Doubt, Predictor
+from nllfit.fits.predictor import Predictor, Uncertainty
 from nllfit.formula.frame import Frame, Variable
 from nllfit.learning.extrapolation import VARIANTS, StandIns, widened
 from nllfit.learning.head import Head
@@ -61,7 +61,7 @@ class NetworkPredictor(Predictor):
                 outputs[at, j] = np.hstack(parts)[:, self.order]
 
         map_threads(fill, list(chunks(np.arange(len(rows)), _CHUNK)))
-        return outputs.clip(*self.head.walls, out=outputs)
+        return outputs.clip(*self.head.bounds, out=outputs)
 
     def raw(self, family: Family, frame: Frame) -> Floats:
         """The raw values, (rows, members, k)."""
@@ -85,15 +85,15 @@ class NetworkPredictor(Predictor):
         for index in range(VARIANTS):  # One member to a variant is enough for a mean square.
             member = index % len(self.members)
             changes.append(outputs_of([self.members[member]], stand_ins.variant(frame, index))[:, 0] - held[:, member])
-        doubt = np.sqrt(np.mean(np.square(changes), axis=0))
+        uncertainty = np.sqrt(np.mean(np.square(changes), axis=0))
         given = {name: np.ones(frame.n_rows) for name in family.given}
         with np.errstate(all="ignore"):
-            return widened(family, self.head, held + self.shift, doubt, offsets, given)
+            return widened(family, self.head, held + self.shift, uncertainty, offsets, given)
 
-    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Doubt:
-        return Doubt(frame.spread_out(self.raw(family, frame)), None)
+    def locate(self, family: Family, frame: Frame, uncertainty: bool) -> Uncertainty:
+        return Uncertainty(frame.spread_out(self.raw(family, frame)), None)
 
-    def distribution(self, family: Family, located: Doubt, given: Params) -> Distribution:
+    def distribution(self, family: Family, located: Uncertainty, given: Params) -> Distribution:
         ensemble = Ensemble(family, located.centre, given)
         return _Recalibrated(ensemble, self.recalibration) if self.recalibration else ensemble
 
