@@ -40,7 +40,7 @@ class Inference:
     """Each coefficient's share of the effective degrees of freedom."""
     test_df: float
     sensitivity: Floats
-    """How the log of the location's standard errors follows each linear predictor."""
+    """How far the log of the location's standard errors falls with each linear predictor."""
     most_degrees: float = np.inf
     third_derivatives: Floats | None = None
     """Along the columns of the covariance's root."""

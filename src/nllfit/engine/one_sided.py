@@ -79,7 +79,7 @@ def one_sided(posterior: Optimum, boundary: Boundary, start: Floats, variances: 
     if found is None:
         return None
     point, whole = found
-    given_held = point.factor(posterior.objective.free).inverse
+    given_held = posterior.inverse
     share = _VARIANCE_SHARE
     if held.sum() <= _MOST_CHECKED:
         shares = [

@@ -30,7 +30,7 @@ def t_columns(centre: Floats, error: Floats, degrees: Floats) -> dict[str, Float
 
 
 def error_sensitivity(posterior: Optimum) -> Floats:
-    """How the log of the location's standard errors follows a shift of each other linear predictor.
+    """How far the log of the location's standard errors falls with a shift of each other linear predictor.
 
     ½ log det H is minus the sum of the logs of those errors, one for each of the location's degrees of freedom.
     """

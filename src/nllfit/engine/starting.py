@@ -1,6 +1,7 @@
 """Getting a linear model close to its optimum cheaply, on the subsample where there is one."""
 
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ from nllfit.plumbing.arrays import Floats
 
 _FACTOR_COST, _CHEAP_HESSIAN = 6, 12
 """In dense columns: what a factor costs in a pass, and up to how many a Hessian costs little more than a gradient."""
+_FEW_COMPONENTS, _MOST_SPLIT = 2, 6
+"""Random starts are enough for two components. Of more, so many are tried as two."""
+_SPLIT = 0.15
+"""How far the halves of a split component start from its centre, in the location's units."""
 
 
 class Approach(NamedTuple):
@@ -80,6 +85,10 @@ def _by_restarts(objective: Objective, start: Floats, gram: Factorisation, seed:
     def search(on_sample: Objective) -> tuple[Floats, bool]:
         ends = [minimize(on_sample, x, rough, most_steps=60).point.x for x in starts]
         best = best_of(on_sample, ends, len(starts))
+        if best and objective.layout.locations > _FEW_COMPONENTS:
+            rearranged = _split_and_merged(on_sample, ends[best.place], gram)
+            ends += [minimize(on_sample, x, rough, most_steps=60).point.x for x in rearranged]
+            best = best_of(on_sample, ends, len(ends))
         return (ends[best.place], best.has_collapsed) if best else (start, False)
 
     x, has_collapsed = search(objective.on_sample())
@@ -98,6 +107,22 @@ def _scattered_starts(
     for _ in range(objective.family.restarts):
         jump = gram.inverse.root_rows() @ rng.standard_normal(gram.inverse.rank)
         starts.append(start + jump * sizes * layout.is_location)
+    return starts
+
+
+def _split_and_merged(objective: Objective, x: Floats, gram: Factorisation) -> list[Floats]:
+    """Starts in which a component that nearly repeats another moves beside each of the rest (Ueda et al., 2000)."""
+    sample, layout, count = objective.sample, objective.layout, objective.layout.locations
+    typical = np.mean(sample.glimpse.linear_predictors(layout, x), axis=1)
+    order = np.argsort(typical[:count])
+    closest = np.argmin(np.diff(typical[order]))
+    shares = np.array([objective.family.parameters[owner].role == "share" for owner in objective.family.owners])
+    starts = []
+    for moved, target in product(order[closest : closest + 2], order[:_MOST_SPLIT]):
+        if target not in order[closest : closest + 2]:
+            wanted, apart = np.where(shares, 0.0, typical), _SPLIT * objective.units[target]
+            wanted[[moved, target]] = typical[target] + apart, typical[target] - apart
+            starts.append(x + constant_start(sample, gram, wanted) - constant_start(sample, gram, typical))
     return starts
 
 

@@ -121,7 +121,7 @@ class NormalPredictor(Predictor):
     always_averages: ClassVar[bool] = False
 
     def raw(self, frame: Frame) -> tuple[Floats, Floats | None]:
-        """The linear predictors at the estimates, (rows, k), and any `Doubt.between`, which plain predictions have."""
+        """The linear predictors at the estimates, (rows, k), and the `between` of any new groups."""
         raise NotImplementedError
 
     def uncertainty(self, frame: Frame) -> Uncertainty:

@@ -48,7 +48,7 @@ class AdditivePredictor(NormalPredictor):
     coefficient_covariance: Inverse
     """About the centre."""
     sensitivity: Floats
-    """How the log of the location's standard error follows each linear predictor."""
+    """How far the log of the location's standard error falls with each linear predictor."""
     degrees: float
     """The most degrees of freedom that the standard error has."""
     is_conjugate: bool
@@ -129,10 +129,9 @@ class AdditivePredictor(NormalPredictor):
         centre = self.layout.linear_predictors(matrices, self.centre).T
         if np.isfinite(self.skewed_from):
             # A log scale's posterior is that of a log χ², whose mean lies above its mode by about its variance.
-            variances = np.diagonal(covariance, axis1=1, axis2=2)
-            centre = centre + self.sensitivity.clip(-1, 1) * np.minimum(variances, _MOST_SKEW) * (
-                variances > self.skewed_from
-            )
+            wider = -covariance @ self.sensitivity
+            variance = np.maximum(-wider @ self.sensitivity, 1e-300)[:, None]
+            centre = centre + wider * np.minimum(_MOST_SKEW / variance, 1) * (variance > self.skewed_from)
         for predictor, errors in self._extrapolation_errors(frame):
             covariance[:, predictor, predictor] += errors**2
         between = self._new_group_variances(frame, self.corrected_group_roots)
