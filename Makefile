@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, so Python 3.11 or later and make are all that is needed.
 PYTHON ?= python3
 
-.PHONY: demo test test-oldest lint docs
+.PHONY: demo test test-oldest test-slow lint docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/nllfit fit examples/engel.csv "foodexp ~ log(income); sigma ~ log(income)" --family gamma --out engel.nllfit
@@ -14,6 +14,10 @@ test: .venv/installed
 # wheels. Their own dependencies are the newest, which deprecate some of what they call.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -q -W ignore::DeprecationWarning -n auto --maxprocesses 4 --dist loadfile
+
+# The acceptance cases that .ci/run leaves out for their time.
+test-slow: .venv/installed
+	.venv/bin/pytest -q -p no:cacheprovider ../shared/acceptance/test_trees.py -k "flights or (automatic and not medexp)"
 
 lint: .venv/installed
 	.venv/bin/ruff check .

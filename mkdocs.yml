@@ -54,10 +54,12 @@ nav:
       - guides/centiles.md
       - guides/stock.md
       - guides/extremes.md
+      - guides/longitudinal.md
   - Models:
       - families.md
       - formulas.md
       - smooths.md
+      - mixed.md
       - boosting.md
       - networks.md
       - gaussian-processes.md
@@ -79,3 +81,4 @@ nav:
       - api.md
       - benchmarks.md
       - architecture.md
+      - engine.md

@@ -34,9 +34,17 @@ def parts(rng, n=8, months=30):
     return pd.DataFrame({"y": sales.ravel()}, pd.MultiIndex.from_product(rows, names=["id", "date"])).reset_index()
 
 
+def drivers(rng, n=18):
+    subject, days = np.arange(n).repeat(10), np.tile(np.arange(10), n)
+    start, slope = rng.normal([[250], [10]], [[25], [6]], (2, n))[:, subject]
+    reaction = start + slope * days + 15 * rng.standard_t(3, len(days))
+    return pd.DataFrame({"reaction": reaction, "days": days, "subject": [f"s{308 + k}" for k in subject]})
+
+
 # By their places under NLLFIT_DATA.
 STAND_INS = {
     "insurance/freMTPL2freq.csv.gz": policies,
     "reference/data/grip.csv": boys,
+    "inference/data/sleepstudy.csv": drivers,
     "forecast/carparts.csv.gz": parts,
 }

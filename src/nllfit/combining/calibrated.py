@@ -37,11 +37,6 @@ class CalibratedPredictor(Predictor):
     def size(self) -> int:
         return self.inner.size
 
-    @property
-    def contributions(self) -> Any:
-        """The inner predictor's, if it has them: calibration changes no linear predictor."""
-        return self.inner.contributions  # type: ignore[attr-defined]
-
     def with_function(self, function: Callable[..., Any] | None) -> Predictor:
         return replace(self, inner=self.inner.with_function(function))
 

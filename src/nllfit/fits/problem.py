@@ -50,7 +50,9 @@ class Problem:
         self.formula, self.weights, self.seed = formula, weights, seed
         self.hold_out = hold_out or HoldOut()
         reserved = [*reserved, *(name for name in (weights, self.hold_out.group) if isinstance(name, str))]
-        source = self._source = open_source(data, [*formula.columns, *reserved, *self.hold_out.columns])
+        self.warnings: list[str] = []
+        wanted = [*formula.columns, *reserved, *self.hold_out.columns]
+        source = self._source = open_source(data, wanted, tell=self.warnings.append)
         self.sides = formula.sides([p.name for p in family.parameters], source.names, reserved)
         """The right sides that the formula gives, by parameter."""
         inputs = [name for side in self.sides.values() for name in side.columns]
@@ -60,7 +62,6 @@ class Problem:
         self.header = source.held(columns, in_memory_for) if in_memory_for else source.header(columns)
         """Says which columns are factors."""
         self.outcome = Outcome.of(formula.response, family, self.header)
-        self.warnings: list[str] = []
         self.n_rows, self.total_weight = 0, 0.0
         self.fingerprint: list[float] = []
         self.ranges: dict[Variable, Range] = {}

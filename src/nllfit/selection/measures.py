@@ -37,7 +37,7 @@ def observe(formula: Formula, family: str | Family, trial: Trial) -> tuple[Famil
 def measure(formula: Formula, family: str | Family, trial: Trial) -> Measure:
     chosen, observed = observe(formula, family, trial)
     support = chosen.support
-    has_mass = support.closed and (observed.y[observed.exact_rows] == support.lower).any()
+    has_mass = support.has_mass_at(observed.y[observed.exact_rows]).any()
     kind = "probability" if support.discrete else "point mass and density" if has_mass else "density"
     parts = formula.response.parts.items()
     return Measure(tuple(sorted(p for p in parts if p[0].startswith(("y", "between", "event", "censored")))), kind)

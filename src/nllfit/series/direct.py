@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nllfit.learning.trees import Trees
+from nllfit.learning.trees import Trees, load_lightgbm
 from nllfit.plumbing.parallel import map_threads
 from nllfit.plumbing.schema import stored
 from nllfit.series.arrays import Floats, Integers, Mask
@@ -106,7 +106,7 @@ class TreesOnLags:
     def learn(
         examples: _Examples, from_baseline: bool, seed: int, rounds: int, held: _Examples | None = None
     ) -> "TreesOnLags":
-        import lightgbm
+        lightgbm = load_lightgbm()
 
         def dataset(part: _Examples) -> lightgbm.Dataset:
             return lightgbm.Dataset(part.inputs, part.changes - from_baseline * part.baseline)
