@@ -187,7 +187,9 @@ def check_report(model, table, path, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
     model.report(table, path)
     assert "could not be drawn" not in path.read_text() and len(figures) >= 2
-    assert all(np.isfinite(axes.dataLim.bounds).all() for figure in figures for axes in figure.axes)
+    panels = [panel for figure in figures for axes in figure.axes for panel in axes.child_axes or [axes]]
+    empty = [axes for axes in panels if not np.isfinite(axes.dataLim.bounds).all()]
+    assert [(axes.get_xlabel(), axes.get_ylabel()) for axes in empty] == []
 
 
 def check_saving(trial, model, new, path):
@@ -199,7 +201,7 @@ def check_saving(trial, model, new, path):
 
 def check_offset(model, new):
     first = model.family.parameters[0]
-    here, there = (model.predict(rows).params[first.name] for rows in (new, new.assign(shift=new["shift"] + 0.3)))
+    here, there = (model.predict(new.assign(shift=shift)).params[first.name] for shift in (-0.15, 0.15))
     assert_allclose(first.link.forward(there) - first.link.forward(here), 0.3, atol=1e-5)
 
 
