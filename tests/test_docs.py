@@ -34,6 +34,7 @@ def supply_data(text):
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page.read_text("utf-8"))])
+@pytest.mark.filterwarnings("ignore:Some rows have inputs unlike")  # Some pages show new groups and far rows.
 def test_examples_run(name, tmp_path, monkeypatch, request, capsys):
     request.addfinalizer(lambda: plt.close("all"))
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

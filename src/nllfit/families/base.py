@@ -108,6 +108,8 @@ class Family:
     """How many further starts to try, where the likelihood has several optima."""
     has_local_optima = False
     """Whether optima other than the best are a real risk, as with mixtures and with heavy or skewed tails."""
+    is_of_extremes = False
+    """Whether it is for maxima or exceedances, whose users read return levels."""
     convexity: Convexity | None = None
     special_cases: tuple[type[Family], ...] = ()
     """The families that this one is at legal values of its last parameters. Theirs stand for its first ones."""

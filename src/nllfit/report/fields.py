@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from nllfit.errors import InputError
-from nllfit.families.catalogue.extremes import GeneralizedExtremeValue, GeneralizedPareto
 from nllfit.fits import applying
 from nllfit.plumbing.arrays import Floats
 from nllfit.questions.groups import GroupEffects
@@ -38,7 +37,7 @@ def is_of_lifetimes(cases: Cases) -> bool:
 
 
 def is_of_extremes(cases: Cases) -> bool:
-    return isinstance(cases.family, GeneralizedExtremeValue | GeneralizedPareto)
+    return cases.family.is_of_extremes
 
 
 def draw_rootogram(axes: Axes, cases: Cases) -> Axes:

@@ -4,7 +4,7 @@ The network reaches a far step through all those before it. These go there at on
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,7 +108,7 @@ class TreesOnLags:
     ) -> "TreesOnLags":
         lightgbm = load_lightgbm()
 
-        def dataset(part: _Examples) -> lightgbm.Dataset:
+        def dataset(part: _Examples) -> Any:
             return lightgbm.Dataset(part.inputs, part.changes - from_baseline * part.baseline)
 
         # A round moves no forecast by more than the threshold, so trees that start further off need a wider one.

@@ -40,7 +40,7 @@ class GeneralizedExtremeValue(Family):
         Parameter("sigma", "spread", LOG, POSITIVE),
         _XI,
     )
-    has_local_optima = True
+    has_local_optima = is_of_extremes = True
     elsewhere = "evd `gev`; SciPy `genextreme(-xi, mu, sigma)`"
 
     def log_kernel(self, y: Numeric, mu: Numeric, sigma: Numeric, xi: Numeric) -> Array:
@@ -86,7 +86,7 @@ class GeneralizedPareto(Family):
     name = "generalized_pareto"
     threshold: float
     parameters = (Parameter("sigma", "location", LOG, POSITIVE), _XI)
-    has_local_optima = True
+    has_local_optima = is_of_extremes = True
     elsewhere = "evd `gpd`; SciPy `genpareto(xi, threshold, sigma)`"
 
     def __init__(self, threshold: float = 0, **links: str) -> None:
