@@ -152,7 +152,10 @@ def restrict(
             )
         else:
             is_flat = norm > RUNAWAY and decrement < 1e-4
-            settled = norm < 1e-7 or decrement < objective.tolerance.negligible / 100 or is_flat
+            is_within_slope_error = bool(patience) and number > 0 and decrement < (_STALE_ERROR / 10) ** 2
+            settled = (
+                norm < 1e-7 or decrement < objective.tolerance.negligible / 100 or is_flat or is_within_slope_error
+            )
         if settled or (easing.is_kinked and not easing.rounding):  # No line search can follow a sharp kink.
             break
         step = step / max(norm / (3 if learning else 1), 1)
