@@ -54,6 +54,13 @@ def test_a_file_of_format_1_opens():
     assert "re(k)" in model.summary()
 
 
+def test_a_mixed_model_of_format_2_opens():
+    model, expected = nf.load(SAVED / "mixed.nllfit"), pd.read_csv(SAVED / "mixed.csv")
+    assert_allclose(model.predict(expected).mean(), expected["mean"], rtol=1e-9)
+    assert_allclose(model.predict(expected[["x"]]).mean(), expected["new_group"], rtol=1e-4)
+    assert len(model.variance_components) == 3
+
+
 def test_cut_foreign_and_newer_files_are_named(tmp_path):
     whole, path = (SAVED / "additive.nllfit").read_bytes(), tmp_path / "model"
     for content in (whole[: len(whole) // 2], b"", pickle.dumps({"a": 1}), b"a,b\n1,2\n"):

@@ -12,6 +12,7 @@ from nllfit.errors import InputError
 from nllfit.fits.hold_out import HoldOut
 from nllfit.plumbing.checking import require_whole
 from nllfit.tables.columns import Level
+from nllfit.tables.dates import read_dates
 from nllfit.tables.table import Table
 
 Rows: TypeAlias = NDArray[np.intp]
@@ -76,11 +77,9 @@ def level_keys(levels: Sequence[Level], ordered: bool, name: str, is_time: bool)
     elif ordered:
         keys = np.arange(len(levels))
     else:
-        try:
-            # Any other spelling of a date could be read day first or month first.
-            dates = pd.to_datetime(pd.Series(levels, dtype=object), format="ISO8601", utc=True)
-        except (ValueError, TypeError):
-            raise InputError(f"To split by time, {name!r} must hold numbers, or dates such as 2024-03-31.") from None
+        dates = read_dates(list(levels), periods=True)
+        if dates.isna().any():
+            raise InputError(f"To split by time, {name!r} must hold numbers, or dates such as 2024-03-31.")
         keys = pd.factorize(dates, sort=True)[0]
     return np.append(np.where(keys < 0, np.nan, keys), np.nan)
 
