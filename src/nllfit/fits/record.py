@@ -7,12 +7,12 @@ import numpy as np
 
 from nllfit.errors import unknown
 from nllfit.families.base import Family
-from nllfit.families.maths import Array
 from nllfit.fits.familiar import Familiar
 from nllfit.fits.predictor import Predictor
 from nllfit.fits.problem import Problem
 from nllfit.fits.sketch import Sketch
 from nllfit.formula.response import Response
+from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.schema import stored
 from nllfit.plumbing.spelling import write_call
 
@@ -26,7 +26,7 @@ class Estimates:
 
     parameters: list[str]
     terms: list[str]
-    columns: dict[str, Array]
+    columns: dict[str, Floats]
     groups: list[str] | None = None
     """A further level of the index, between those two."""
 
@@ -40,7 +40,7 @@ class Basis:
     """Whether it was maximised over a known number of them, so that likelihood ratios can be tested."""
     is_robust: bool = False
     """Whether its errors distrust the likelihood."""
-    degrees: Array | None = None
+    degrees: Floats | None = None
     """The degrees of freedom of each row of the coefficient table."""
 
 
@@ -60,7 +60,7 @@ class Fit:
     log_evidence: float | None = None
     tables: dict[str, Estimates] = field(default_factory=dict)
     """The summary prints each under its name."""
-    values: dict[str, Array] = field(default_factory=dict)
+    values: dict[str, Floats] = field(default_factory=dict)
     history: list[float] = field(default_factory=list)
     """The loss at each iteration."""
     notes: list[str] = field(default_factory=list)

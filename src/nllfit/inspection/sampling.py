@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from nllfit.errors import InputError, unknown
-from nllfit.families.maths import Array
 from nllfit.fits.abilities import HasProcesses
 from nllfit.fits.applying import open_inputs
 from nllfit.fits.predictor import Draws
 from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
 from nllfit.methods.gp.predictor import MOST_JOINT_ROWS
+from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.checking import require_whole
 
 
-def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None) -> Array:
+def sample_function(record: Record, data: Any, n: int, seed: int, of: str | None) -> Floats:
     """Draws, (n, rows), of one parameter on its natural scale. A row with a missing input is NaN."""
     predictor, family = record.fit.predictor, record.family
     if not isinstance(predictor, HasProcesses):

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from nllfit.errors import InputError, unknown
-from nllfit.families.maths import Array
 from nllfit.fits import applying
 from nllfit.fits.quantities import Of
 from nllfit.fits.record import Record
 from nllfit.formula.frame import read_frame
+from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.checking import require_whole
 from nllfit.questions.groups import group_effects
 from nllfit.report import canvas, checks, curves, effects, experience, fields
@@ -192,5 +192,5 @@ class Plots:
         weights = self._record.weights if self._record.weights in table.names else None
         return InputRanges(self._record, read_frame(table, self._record.fit.predictor.variables, weights))
 
-    def _residuals(self, data: Any, seed: int) -> Array:
+    def _residuals(self, data: Any, seed: int) -> Floats:
         return Cases.read(self._record, data).repeated(checks.MOST_RESIDUALS).residuals(seed)

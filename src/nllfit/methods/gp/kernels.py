@@ -9,10 +9,10 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from nllfit.errors import InputError
-from nllfit.families.maths import Array
+from nllfit.plumbing.arrays import Floats
 from nllfit.plumbing.spelling import build, write_call
 
-Evaluated: TypeAlias = tuple[Array, Callable[[Array], Array]]
+Evaluated: TypeAlias = tuple[Floats, Callable[[Floats], Floats]]
 """Covariances, and the function from weights to the gradient of their weighted sum in the log hyperparameters."""
 
 KERNELS: dict[str, type[Basic]] = {}
@@ -65,11 +65,11 @@ class Basic(Kernel):
             raise InputError(f"There is already a kernel named {cls.name!r}. Give yours another name.")
         KERNELS[cls.name] = cls
 
-    def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
+    def between(self, a: Floats, b: Floats, *scales: Floats) -> Evaluated:
         """For each row of a with each row of b. `scales` and the gradient have a line for each role."""
         raise NotImplementedError
 
-    def diagonal(self, a: Array, *scales: Array) -> Evaluated:
+    def diagonal(self, a: Floats, *scales: Floats) -> Evaluated:
         """For each row of a with itself."""
         return np.ones(len(a)), lambda weights: np.zeros(np.shape(scales))
 
@@ -91,22 +91,22 @@ class Stationary(Basic, abstract=True):
         if "correlation" in vars(cls) and "decay" not in vars(cls):
             cls.decay = Stationary.decay  # type: ignore[method-assign]
 
-    def correlation(self, r: Array) -> Array:
+    def correlation(self, r: Floats) -> Floats:
         """1 where r is 0."""
         raise NotImplementedError
 
-    def decay(self, r: Array, correlation: Array) -> Array:
+    def decay(self, r: Floats, correlation: Floats) -> Floats:
         """Minus the correlation's slope, over r. Writing it out only saves time."""
         return (self.correlation(r * (1 - 1e-5)) - self.correlation(r * (1 + 1e-5))) / (2e-5 * r**2 + 1e-300)
 
-    def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
+    def between(self, a: Floats, b: Floats, *scales: Floats) -> Evaluated:
         from scipy.spatial.distance import cdist
 
         a, b = a / scales[0], b / scales[0]
         r = cdist(a, b)
         correlation = self.correlation(r)
 
-        def gradient(weights: Array) -> Array:
+        def gradient(weights: Floats) -> Floats:
             pull = weights * self.decay(r, correlation)
             return pull.sum(axis=1) @ a**2 + pull.sum(axis=0) @ b**2 - 2 * (a * (pull @ b)).sum(axis=0)
 
@@ -116,30 +116,30 @@ class Stationary(Basic, abstract=True):
 class RBF(Stationary):
     """exp(-r² / 2): functions that are smooth to every order."""
 
-    def correlation(self, r: Array) -> Array:
+    def correlation(self, r: Floats) -> Floats:
         return np.exp(-0.5 * r**2)
 
-    def decay(self, r: Array, correlation: Array) -> Array:
+    def decay(self, r: Floats, correlation: Floats) -> Floats:
         return correlation
 
 
 class Matern32(Stationary):
     """(1 + √3 r) exp(-√3 r): functions with one derivative."""
 
-    def correlation(self, r: Array) -> Array:
+    def correlation(self, r: Floats) -> Floats:
         return (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r)
 
-    def decay(self, r: Array, correlation: Array) -> Array:
+    def decay(self, r: Floats, correlation: Floats) -> Floats:
         return correlation / (1 / 3 + r / 3**0.5)
 
 
 class Matern52(Stationary):
     """(1 + √5 r + 5 r² / 3) exp(-√5 r): functions with two derivatives."""
 
-    def correlation(self, r: Array) -> Array:
+    def correlation(self, r: Floats) -> Floats:
         return (1 + r * (5**0.5 + 5 / 3 * r)) * np.exp(-(5**0.5) * r)
 
-    def decay(self, r: Array, correlation: Array) -> Array:
+    def decay(self, r: Floats, correlation: Floats) -> Floats:
         return 5 / 3 * (1 + 5**0.5 * r) * np.exp(-(5**0.5) * r)
 
 
@@ -155,14 +155,14 @@ class Periodic(Basic):
         super().__init__(*inputs)
         self.period = period and float(period)
 
-    def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
+    def between(self, a: Floats, b: Floats, *scales: Floats) -> Evaluated:
         # On the circle that each input winds around, this is the RBF kernel.
         smoothness, period = scales
         a, b = 2 * np.pi * a / period, 2 * np.pi * b / period
         circles = (np.hstack([np.cos(angle), np.sin(angle)]) for angle in (a, b))
         correlation, on_circles = RBF().between(*circles, np.tile(smoothness, 2))
 
-        def gradient(weights: Array) -> Array:
+        def gradient(weights: Floats) -> Floats:
             pull, turn_a, turn_b = weights * correlation, np.exp(1j * a), np.exp(-1j * b)
             winding = (turn_a * (a * (pull @ turn_b) - pull @ (b * turn_b))).imag.sum(axis=0)
             return np.array([on_circles(weights).reshape(2, -1).sum(axis=0), winding / smoothness**2])
@@ -173,11 +173,11 @@ class Periodic(Basic):
 class Linear(Basic):
     """Straight lines through the inputs' means, each with a slope of about amplitude / lengthscale."""
 
-    def between(self, a: Array, b: Array, *scales: Array) -> Evaluated:
+    def between(self, a: Floats, b: Floats, *scales: Floats) -> Evaluated:
         a, b = a / scales[0], b / scales[0]
         return a @ b.T, lambda weights: -2 * (a * (weights @ b)).sum(axis=0)
 
-    def diagonal(self, a: Array, *scales: Array) -> Evaluated:
+    def diagonal(self, a: Floats, *scales: Floats) -> Evaluated:
         squares = (a / scales[0]) ** 2
         return squares.sum(axis=1), lambda weights: -2 * weights @ squares
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.methods.gp.covariance import JITTER, Covariance
+from nllfit.plumbing.arrays import Floats
 
 
-def choose_points(covariance: Covariance, logs: Array, x: Array, most: int, enough: float, seed: int) -> Array:
+def choose_points(covariance: Covariance, logs: Floats, x: Floats, most: int, enough: float, seed: int) -> Floats:
     """Rows of x, each drawn in proportion to the variance that those before it leave: a randomly pivoted Cholesky.
 
     It stops early once the average of that variance is down to `enough`.
