@@ -13,7 +13,6 @@ from nllfit.engine.layout import Layout
 from nllfit.errors import ConvergenceError, InputError, unknown
 from nllfit.families.distribution import Distribution
 from nllfit.families.likelihood import BLOCK_ROWS
-from nllfit.families.maths import Array
 from nllfit.families.support import REAL, Support
 from nllfit.fits.abilities import HasTerms
 from nllfit.fits.applying import check_level, read_labelled
@@ -24,6 +23,7 @@ from nllfit.methods.function.inputs import Inputs, Source, read_inputs
 from nllfit.methods.function.objective import CurveObjective
 from nllfit.methods.function.solver import newton
 from nllfit.methods.function.unknowns import Unknowns
+from nllfit.plumbing.arrays import Bools, Floats
 from nllfit.scores import likelihood as scores
 
 _MOST_AT_ONCE = 500_000
@@ -37,7 +37,7 @@ class _HasValues(Protocol):
     curve: Curve
     unknowns: Unknowns
     sources: list[Source]
-    estimates: Array
+    estimates: Floats
 
 
 def sweep(record: Record, data: Any, name: Any, values: Any, profile: bool) -> pd.DataFrame:
@@ -95,13 +95,13 @@ class _Swept:
 
     curve: Curve
     unknowns: Unknowns
-    values: Array
+    values: Floats
     j: int
     rows: Block
     inputs: Inputs
     domain: Support = REAL
-    forward: Callable[[Array], Array] = np.asarray
-    inverse: Callable[[Array], Array] = np.asarray
+    forward: Callable[[Floats | np.float64], Floats] = np.asarray
+    inverse: Callable[[Floats | np.float64], Floats] = np.asarray
     """With `forward`, the link between what the user varies and the value."""
 
     @staticmethod
@@ -126,7 +126,7 @@ class _Swept:
         domain = Support(f"from {lower:g} to {upper:g}", lower, upper)
         return _Swept(predictor.curve, unknowns, predictor.estimates, j, rows, inputs, domain)
 
-    def checked(self, values: Any) -> Array:
+    def checked(self, values: Any) -> Floats:
         try:
             grid = np.atleast_1d(np.asarray(values, dtype=float))
         except (TypeError, ValueError):
@@ -137,7 +137,7 @@ class _Swept:
             raise InputError(f"The swept value must be {self.domain.description}, not {grid[outside][0]:g}.")
         return grid
 
-    def losses(self, values: Array, grid: Array) -> Array:
+    def losses(self, values: Floats, grid: Floats) -> Floats:
         """The NLL and the sum of squares, (2, grid), with the other values held."""
         totals = np.zeros((2, len(grid)))
         for rows in self.inputs.split(self.curve.block_rows):
@@ -151,7 +151,7 @@ class _Swept:
         return totals
 
 
-def _row_losses(block: Block, raw: Array) -> Array:
+def _row_losses(block: Block, raw: Floats) -> Floats:
     """The weighted NLL and squared error, for raw values (rows, k) in which the block's rows come again and again."""
     family, observed = block.family, block.observed[np.arange(len(raw)) % len(block)]
     distribution = Distribution(family, family.linked(raw) | observed.given)
@@ -173,9 +173,9 @@ class _Profile:
         family, observed = swept.rows.family, swept.rows.observed
         block = CurveBlock(family, [], observed, curve=swept.curve, unknowns=swept.unknowns, inputs=swept.inputs)
         self.whole = CurveObjective.of(block, 0)
-        self.found: dict[float, tuple[float, Array]] = {}
+        self.found: dict[float, tuple[float, Floats]] = {}
 
-    def _fit(self, values: Array, free: Array) -> tuple[float, Array]:
+    def _fit(self, values: Floats, free: Bools) -> tuple[float, Floats]:
         unknowns, whole = self.swept.unknowns, self.whole.holding(~free)
         x = unknowns.to_x(values)
         if free.any() and np.isfinite(whole.value(x)):
@@ -212,17 +212,17 @@ class _LinearCurve:
     block_rows: int
     has_few_values: bool = False
 
-    def raw(self, values: Array, inputs: Inputs) -> Array:
+    def raw(self, values: Floats, inputs: Inputs) -> Floats:
         return self.layout.linear_predictors(list(inputs.columns.values()), values)
 
-    def jacobian(self, values: Array, inputs: Inputs) -> tuple[Array, Jacobian]:
+    def jacobian(self, values: Floats, inputs: Inputs) -> tuple[Floats, Jacobian]:
         changes = self.layout.changes(list(inputs.columns.values()), np.eye(len(values)))
         return self.raw(values, inputs), list(changes.transpose(0, 2, 1))
 
-    def pull_back(self, values: Array, inputs: Inputs, lines: Array) -> Array:
+    def pull_back(self, values: Floats, inputs: Inputs, lines: Floats) -> Floats:
         return self.layout.transposed_times(list(inputs.columns.values()), lines)
 
-    def sweep(self, values: Array, j: int, grid: Array, inputs: Inputs) -> Array:
+    def sweep(self, values: Floats, j: int, grid: Floats, inputs: Inputs) -> Floats:
         unit = 1.0 * (np.arange(len(values)) == j)
         column = self.layout.changes(list(inputs.columns.values()), unit)
         return self.raw(values * (1 - unit), inputs) + np.where(column == 0, 0, grid[:, None, None] * column)

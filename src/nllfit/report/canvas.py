@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nllfit.errors import InputError
-from nllfit.families.maths import Array
+from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.report.display import printable
 
 if TYPE_CHECKING:
@@ -120,13 +120,13 @@ def plain_ticks(axis: Any) -> None:
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def draw_amounts(axes: Axes, x: Array, amounts: Array) -> None:
+def draw_amounts(axes: Axes, x: Floats | Ints, amounts: Floats | Ints) -> None:
     """Low bars along the bottom, which show how much of the data lies at each level."""
     style: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": GREY, "alpha": 0.25, "capstyle": "butt"}
     axes.vlines(x, 0, 0.09 * amounts / amounts.max(), linewidth=min(150 / len(x), 18), **style)
 
 
-def cloud(axes: Axes, x: Array, y: Array) -> None:
+def cloud(axes: Axes, x: Floats, y: Floats) -> None:
     """Every row as a point, or where they are too many, as cells shaded by the log of how many they hold."""
     finite = np.isfinite(x) & np.isfinite(y)
     x, y = x[finite], y[finite]
@@ -146,11 +146,11 @@ def slot(place: int, count: int) -> tuple[float, float]:
     return 0.7 * ((place + 0.5) / count - 0.5), 0.6 / count
 
 
-def equal_bins(x: Array, weights: Array, count: int) -> Array:
+def equal_bins(x: Floats, weights: Floats, count: int) -> Ints:
     """A bin number for each row, in order of x, with about the same weight in each. Equal values share a bin."""
     cuts = np.quantile(x, np.arange(1, count) / count, weights=weights, method="inverted_cdf")
     return np.unique(np.searchsorted(np.unique(cuts), x), return_inverse=True)[1]
 
 
-def bin_means(bins: Array, values: Array, weights: Array) -> Array:
+def bin_means(bins: Ints, values: Floats, weights: Floats) -> Floats:
     return np.bincount(bins, weights * values) / np.bincount(bins, weights)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from nllfit.errors import InputError
-from nllfit.families.maths import Array
 from nllfit.fits.record import Record
+from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, GREY, ORANGE, Z
 from nllfit.report.cases import Cases
@@ -22,15 +22,15 @@ MOST_RESIDUALS = 1_000_000
 _EXPECTED = "95% range by chance"
 
 
-def draw_qq(axes: Axes, residuals: Array) -> Axes:
+def draw_qq(axes: Axes, residuals: Floats) -> Axes:
     return canvas.label(_draw_ordered(axes, residuals, 0), "normal quantile", "quantile residual")
 
 
-def draw_worm(axes: Axes, residuals: Array) -> Axes:
+def draw_worm(axes: Axes, residuals: Floats) -> Axes:
     return canvas.label(_draw_ordered(axes, residuals, 1), "normal quantile", "residual minus normal quantile")
 
 
-def draw_worms(axes: Axes, residuals: Array, name: str, groups: dict[str, Array]) -> Axes:
+def draw_worms(axes: Axes, residuals: Floats, name: str, groups: dict[str, Ints]) -> Axes:
     """A worm for each band of an input, in panels that take the place of the axes (van Buuren and Fredriks, 2001)."""
     columns = int(np.ceil(np.sqrt(len(groups))))
     lines, panels = -(-len(groups) // columns), list["Axes"]()
@@ -50,7 +50,7 @@ def draw_worms(axes: Axes, residuals: Array, name: str, groups: dict[str, Array]
     return canvas.label(axes, "normal quantile", "residual minus normal quantile")
 
 
-def _draw_ordered(axes: Axes, residuals: Array, slope: int) -> Axes:
+def _draw_ordered(axes: Axes, residuals: Floats, slope: int) -> Axes:
     """The sorted residuals less `slope` times what is expected, with the exact range of each order statistic."""
     count = len(residuals)
     ranks = np.arange(1, count + 1)
@@ -69,7 +69,7 @@ def _draw_ordered(axes: Axes, residuals: Array, slope: int) -> Axes:
     return axes
 
 
-def draw_residuals(axes: Axes, residuals: Array, grid: Grid) -> Axes:
+def draw_residuals(axes: Axes, residuals: Floats, grid: Grid) -> Axes:
     """The residuals along an input, with their own 5%, 50% and 95% points against those of a standard normal."""
     canvas.cloud(axes, grid.scattered(), residuals)
     shown, levels = np.isfinite(grid.data_x) & np.isfinite(residuals), [0.05, 0.5, 0.95]
@@ -84,7 +84,7 @@ def draw_residuals(axes: Axes, residuals: Array, grid: Grid) -> Axes:
     return grid.label(axes, "quantile residual")
 
 
-def draw_pit(axes: Axes, residuals: Array) -> Axes:
+def draw_pit(axes: Axes, residuals: Floats) -> Axes:
     count = len(residuals)
     bins = int(np.clip(count // 25, 5, 20))
     heights, edges = np.histogram(special.ndtr(residuals), bins, (0, 1))
@@ -97,7 +97,7 @@ def draw_pit(axes: Axes, residuals: Array) -> Axes:
     return canvas.label(axes, "PIT: the predicted chance of a lower value", "density")
 
 
-def draw_coverage(axes: Axes, residuals: Array) -> Axes:
+def draw_coverage(axes: Axes, residuals: Floats) -> Axes:
     levels = np.linspace(0, 1, 101)
     covered = np.searchsorted(np.sort(np.abs(residuals)), special.ndtri((1 + levels) / 2)) / len(residuals)
     reach = Z * np.sqrt(levels * (1 - levels) / len(residuals))
@@ -131,7 +131,9 @@ def shown_classes(cases: Cases) -> list[int]:
     return [1] if len(totals) == 2 else sorted(np.argsort(-totals, kind="stable")[: len(COLOURS)].tolist())
 
 
-def draw_shares(axes: Axes, x: Array, happened: Array, weights: Array, colour: str, by_level: bool = False) -> object:
+def draw_shares(
+    axes: Axes, x: Floats, happened: Floats, weights: Floats, colour: str, by_level: bool = False
+) -> object:
     """The share of rows in which something happened, in bins along x, with Wilson's intervals."""
     x, happened, weights = (values[np.isfinite(x)] for values in (x, happened, weights))
     bins = _bins(x, weights, by_level, 30)
@@ -143,7 +145,7 @@ def draw_shares(axes: Axes, x: Array, happened: Array, weights: Array, colour: s
     return axes.errorbar(middles, shares, errors, fmt="o", color=colour, markersize=4, linewidth=0.8, alpha=0.8)
 
 
-def _bins(x: Array, weights: Array, by_level: bool, least: int) -> Array:
+def _bins(x: Floats, weights: Floats, by_level: bool, least: int) -> Ints:
     if by_level:
         return np.unique(x, return_inverse=True)[1]
     return canvas.equal_bins(x, weights, int(np.clip(weights.sum() // least, 2, 12)))

@@ -10,8 +10,8 @@ import numpy as np
 from nllfit.errors import InputError
 from nllfit.families.base import Params
 from nllfit.families.distribution import Distribution
-from nllfit.families.maths import Array
 from nllfit.fits import applying
+from nllfit.plumbing.arrays import Floats
 from nllfit.report import canvas
 from nllfit.report.canvas import BLUE, COLOURS, ORANGE
 from nllfit.report.cases import Cases
@@ -106,12 +106,12 @@ def draw_density(axes: Axes, distribution: Distribution, name: str, seen: float 
     return canvas.label(axes, name, "probability" if support.discrete else "density")
 
 
-def _trials(params: Params) -> Array:
+def _trials(params: Params) -> Floats:
     """Successes are drawn as a share of their trials, so that rows with different trials can be compared."""
     return np.maximum(params.get("trials", 1), 1)
 
 
-def _quantiles(distribution: Distribution, levels: Sequence[float]) -> Array:
+def _quantiles(distribution: Distribution, levels: Sequence[float]) -> Floats:
     trials = np.atleast_2d(_trials(distribution.params))[0]  # An ensemble has a leading axis of members.
     return distribution.quantiles(levels) / trials[:, None]
 
@@ -121,7 +121,7 @@ def _response_name(cases: Cases) -> str:
     return f"{response.name} / {response.parts['trials']}" if "trials" in response.parts else response.name
 
 
-def _by_prediction(cases: Cases, ends: list[float]) -> tuple[Grid, Array]:
+def _by_prediction(cases: Cases, ends: list[float]) -> tuple[Grid, Floats]:
     """An axis of the rows' own predictions, with the average quantiles of the rows along it."""
     name, distribution = _response_name(cases), cases.distribution
     # The median of counts, or of amounts that are mostly 0, takes too few values.

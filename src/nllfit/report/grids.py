@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from nllfit.errors import InputError, unknown
-from nllfit.families.maths import Array
 from nllfit.fits.applying import formula_sides, input_columns
 from nllfit.fits.record import Record
 from nllfit.formula.expressions import column_name, evaluate
 from nllfit.formula.frame import Frame, Variable
+from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.questions.relativities import exposures
 from nllfit.report import canvas
 from nllfit.tables.columns import sort_levels
@@ -36,13 +36,15 @@ class Grid:
     name: str
     column: Any
     """As a table would hold them."""
-    x: Array
-    data_x: Array
+    x: Floats | Ints
+    data_x: Floats
     """Where each row of the data lies on the axis, or NaN."""
     levels: list[Any] | None = None
     is_date: bool = False
 
-    def band(self, axes: Axes, lower: Array, upper: Array, colour: str, alpha: float, slot: Array = (0, 0.6)) -> Any:
+    def band(
+        self, axes: Axes, lower: Floats, upper: Floats, colour: str, alpha: float, slot: tuple[float, float] = (0, 0.6)
+    ) -> Any:
         """`slot` is the shift and the width of a level's box."""
         if self.levels is None:
             return axes.fill_between(self.x, lower, upper, color=colour, alpha=alpha, linewidth=0)
@@ -51,13 +53,13 @@ class Grid:
             box.sticky_edges.y.clear()
         return boxes
 
-    def line(self, axes: Axes, y: Array, colour: str, slot: Array = (0, 0.6), **style: Any) -> Any:
+    def line(self, axes: Axes, y: Floats, colour: str, slot: tuple[float, float] = (0, 0.6), **style: Any) -> Any:
         if self.levels is None:
             return axes.plot(self.x, y, color=colour, zorder=3, **style)[0]
         middle, half = self.x + slot[0], slot[1] / 2
         return axes.hlines(y, middle - half, middle + half, color=colour, zorder=3, **style)
 
-    def scattered(self) -> Array:
+    def scattered(self) -> Floats:
         """`data_x`, with the rows of a level spread sideways so that they can be seen."""
         if self.levels is None:
             return self.data_x
@@ -129,7 +131,7 @@ class InputRanges:
         values = np.unique(np.nanquantile(grid.data_x, [0.1, 0.5, 0.9], method="lower"))
         return {canvas.span(v, v, grid.is_date): np.array([v]) for v in values}
 
-    def groups(self, name: str, bands: int) -> dict[str, Array]:
+    def groups(self, name: str, bands: int) -> dict[str, Ints]:
         """The rows in each of the commonest levels of a column, or in so many bands of a number."""
         grid = self.grid(name, len(canvas.COLOURS))
         x, rows = grid.data_x, np.flatnonzero(~np.isnan(grid.data_x))
@@ -139,7 +141,7 @@ class InputRanges:
         parts = (rows[bins == each] for each in range(bins.max() + 1))
         return {canvas.span(x[part].min(), x[part].max(), grid.is_date): part for part in parts}
 
-    def some(self, count: int) -> tuple[Table, Array]:
+    def some(self, count: int) -> tuple[Table, Floats]:
         """Rows that stand for all, with their weights, which include any exposure."""
         if self.table.n_rows <= count:
             return self.table, self.exposures
@@ -184,7 +186,7 @@ class InputRanges:
     def is_factor(self, name: str) -> bool:
         return name in self._factors or self.table.is_factor(name) or self.table.column(name).dtype.kind == "b"
 
-    def _values(self, name: str, rows: Array) -> Any:
+    def _values(self, name: str, rows: Ints) -> Any:
         return np.asarray(self.table.take(rows).column(name))
 
     @cached_property

@@ -1,17 +1,19 @@
 """Where each observation falls in its distribution: the NLL and the quantile residual, censored or truncated too."""
 
+from typing import Any
+
 import numpy as np
 
 from nllfit.families import numerics
 from nllfit.families.base import Family, Params
 from nllfit.families.distribution import Distribution
-from nllfit.families.maths import Array
 from nllfit.families.maths.special import log_between
 from nllfit.families.observed import Observed, Range
 from nllfit.families.wrappers.mean_of import log_jacobian
+from nllfit.plumbing.arrays import Floats
 
 
-def nll(distribution: Distribution, observed: Observed) -> Array:
+def nll(distribution: Distribution, observed: Observed) -> Floats:
     """Each row's negative log-likelihood."""
     exact = np.full(len(observed), np.nan)
     exact[observed.exact_rows] = observed.y[observed.exact_rows]
@@ -26,7 +28,7 @@ def nll(distribution: Distribution, observed: Observed) -> Array:
     return -logs
 
 
-def quantile_residuals(distribution: Distribution, observed: Observed, seed: int = 0) -> Array:
+def quantile_residuals(distribution: Distribution, observed: Observed, seed: int = 0) -> Floats:
     """The standard normal value that is as far out as y. They are standard normal if the distribution is right.
 
     A count, a point mass or a censored row spans a step of the CDF, and its place on that step is drawn at random.
@@ -48,11 +50,11 @@ def step(family: Family, observed: Observed) -> Range:
     return lower, upper
 
 
-def _log_chance(family: Family, lower: Array, upper: Array, params: Params) -> Array:
+def _log_chance(family: Family, lower: Floats, upper: Floats, params: Params) -> Floats:
     return log_between(*(numerics.log_tails(family, end, params) for end in (lower, upper)))
 
 
-def _residual(family: Family, lower: Array, upper: Array, share: Array, *rest: Array) -> Array:
+def _residual(family: Family, lower: Floats, upper: Floats, share: Floats, *rest: Any) -> Floats:
     *limits, params = rest
     top = numerics.log_tails(family, upper, params)
     ends = [top if np.array_equal(lower, upper) else numerics.log_tails(family, lower, params), top]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nllfit.families.maths import Array
+from nllfit.plumbing.arrays import Floats, Ints
 
 
 class Mean(NamedTuple):
@@ -26,11 +26,12 @@ class Moments(NamedTuple):
     rows: int
 
     @staticmethod
-    def of(values: Array, weights: Array) -> "Moments":
+    def of(values: Floats, weights: Floats) -> "Moments":
         """Weights are frequencies, and masked values are passed over."""
         weight = weights.sum()
         if np.ma.is_masked(values):
-            values, weights = values[~values.mask], weights[~values.mask]
+            is_seen = ~np.ma.getmaskarray(values)
+            values, weights = values[is_seen], weights[is_seen]
         values, seen = np.asarray(values), weights.sum()
         with np.errstate(all="ignore"):
             mean = (weights * values).sum() / seen
@@ -47,7 +48,7 @@ def pooled(blocks: Sequence[Moments]) -> Mean:
     return Mean(float(mean), float(error), int(rows.sum()))
 
 
-def mean_of_rows(values: Array, weights: Array, groups: Array | None = None) -> Mean:
+def mean_of_rows(values: Floats, weights: Floats, groups: Ints | None = None) -> Mean:
     """Rows with the same group code may be dependent."""
     moments = Moments.of(values, weights)
     if groups is None:
@@ -60,7 +61,7 @@ def mean_of_rows(values: Array, weights: Array, groups: Array | None = None) -> 
     return Mean(float(moments.mean), float(error), moments.rows)
 
 
-def tabulate(scores: dict[str, Array], weights: Array, groups: Array | None = None) -> pd.DataFrame:
+def tabulate(scores: dict[str, Floats], weights: Floats, groups: Ints | None = None) -> pd.DataFrame:
     return as_table({name: mean_of_rows(values, weights, groups) for name, values in scores.items()})
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from nllfit.errors import InputError
 from nllfit.families.distribution import Distribution
-from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
+from nllfit.plumbing.arrays import Floats, Ints
 from nllfit.scores.likelihood import nll, step
 
 MOST_WIDTHS = 20_000
@@ -17,7 +17,7 @@ MOST_WIDTHS = 20_000
 
 def row_scores(
     plain: Distribution, averaged: Callable[[], Distribution], observed: Observed, level: float
-) -> dict[str, Array]:
+) -> dict[str, Floats]:
     """Each score in each row, where `rmse` holds the squared error. Intervals are those of `averaged()`."""
     losses = nll(plain, observed)
     if plain.family.has_classes:
@@ -42,14 +42,14 @@ def is_plain(observed: Observed) -> bool:
     return not is_censored and not (observed.truncated is not None and np.isfinite(observed.truncated).any())
 
 
-def _class_scores(chances: Array, codes: Array) -> dict[str, Array]:
+def _class_scores(chances: Floats, codes: Ints) -> dict[str, Floats]:
     correct = chances.argmax(axis=1) == codes
     chances[np.arange(len(codes)), codes] -= 1
     # With two classes the custom is to count only one of the two equal errors.
     return {"brier": (chances**2).sum(axis=1) / (2 if chances.shape[1] == 2 else 1), "accuracy": correct * 1.0}
 
 
-def _interval_scores(distribution: Distribution, observed: Observed, level: float) -> dict[str, Array]:
+def _interval_scores(distribution: Distribution, observed: Observed, level: float) -> dict[str, Floats]:
     low, high, rows = (1 - level) / 2, (1 + level) / 2, len(observed)
     # y lies between two quantiles just when its step of the CDF reaches between their levels.
     before, y = (end / observed.given.get("count", 1) for end in step(distribution.family, observed))
@@ -58,4 +58,7 @@ def _interval_scores(distribution: Distribution, observed: Observed, level: floa
     chosen = np.full(rows, np.nan)
     chosen[np.random.default_rng(0).choice(rows, min(rows, MOST_WIDTHS), replace=False)] = 1
     width = distribution.quantile(high * chosen) - distribution.quantile(low * chosen)
-    return {"coverage": ((top >= low) & (bottom < high)) * 1.0, "width": np.ma.array(width, mask=np.isnan(chosen))}
+    return {
+        "coverage": ((top >= low) & (bottom < high)).astype(float),
+        "width": np.ma.array(width, mask=np.isnan(chosen)),
+    }

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from nllfit.errors import ConvergenceError
-from nllfit.families.maths import Array
 from nllfit.methods.gp.inputs import Inputs
 from nllfit.methods.gp.kernels import Basic, Evaluated, Kernel
+from nllfit.plumbing.arrays import Floats, Ints
 
 JITTER = 1e-12
 """The share of a function's variance that is taken as noise, so that rounding leaves a covariance positive."""
@@ -30,8 +30,8 @@ class Hyperparameter(NamedTuple):
 
 class _Part(NamedTuple):
     kernel: Basic
-    columns: Array
-    places: Array
+    columns: Ints
+    places: Ints
     """Where each (role, column) finds its hyperparameter. A factor's columns share theirs."""
 
 
@@ -62,12 +62,12 @@ class Covariance:
         named = {name for wanted in basic.inputs for name in self.inputs.matching(wanted)}
         return [name for name in self.inputs.varying if name in named or not basic.inputs]
 
-    def between(self, logs: Array, a: Array, b: Array) -> Evaluated:
+    def between(self, logs: Floats, a: Floats, b: Floats) -> Evaluated:
         return self._combine(
             logs, (len(a), len(b)), lambda basic, at, scales: basic.between(a[:, at], b[:, at], *scales)
         )
 
-    def diagonal(self, logs: Array, a: Array) -> Evaluated:
+    def diagonal(self, logs: Floats, a: Floats) -> Evaluated:
         return self._combine(logs, (len(a),), lambda basic, at, scales: basic.diagonal(a[:, at], *scales))
 
     def _lay_out(self, basic: Basic, prefix: str, term: int) -> _Part:
@@ -82,13 +82,13 @@ class Covariance:
         return _Part(basic, np.array(columns), np.array(places).T)
 
     def _combine(
-        self, logs: Array, shape: tuple[int, ...], evaluate: Callable[[Basic, Array, Array], Evaluated]
+        self, logs: Floats, shape: tuple[int, ...], evaluate: Callable[[Basic, Ints, Floats], Evaluated]
     ) -> Evaluated:
         scales = np.exp(logs)
         found = [[evaluate(p.kernel, p.columns, scales[p.places]) for p in parts] for _, parts in self._terms]
         products = [reduce(mul, (values for values, _ in term)) for term in found]
 
-        def gradient(weights: Array) -> Array:
+        def gradient(weights: Floats) -> Floats:
             total = np.zeros(len(logs))
             for (amplitude, parts), term, product in zip(self._terms, found, products, strict=True):
                 variance = scales[amplitude] ** 2
@@ -102,7 +102,7 @@ class Covariance:
         return reduce(add, scaled) if scaled else np.zeros(shape), gradient
 
 
-def cholesky(matrix: Array) -> Array:
+def cholesky(matrix: Floats) -> Floats:
     """The lower factor of a covariance, of which only the upper triangle is read.
 
     If rounding has left it short of positive, its diagonal is raised by as little as will do.

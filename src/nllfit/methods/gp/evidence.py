@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nllfit.families.maths import Array
 from nllfit.methods.gp.laplace import Approximation, LatentMode, Setting
 from nllfit.methods.gp.predictor import Process
 from nllfit.methods.gp.search import TOLERANCE, Data
+from nllfit.plumbing.arrays import Floats
 
 
 class LaplaceEvidence:
@@ -25,14 +25,14 @@ class LaplaceEvidence:
         """Where the next search for a mode starts."""
         self.least = np.inf
 
-    def __call__(self, logs: Array) -> tuple[float, Array]:
+    def __call__(self, logs: Floats) -> tuple[float, Floats]:
         approximation, mode = self.solve(logs)
         if not np.isfinite(mode.value):
             return np.inf, 0 * logs
         of_kernels = [approximation.kernel_gradient(mode, index) for index in range(len(self.processes))]
         return mode.value, np.concatenate([*of_kernels, mode.gradient[approximation.is_constant]])
 
-    def solve(self, logs: Array, is_final: bool = False) -> tuple[Approximation, LatentMode]:
+    def solve(self, logs: Floats, is_final: bool = False) -> tuple[Approximation, LatentMode]:
         """In the final fit the constants are free to move, for it may have more rows and points than the search."""
         *own, constants = split_by_process(self.processes, logs)
         processes = [replace(process, logs=part) for process, part in zip(self.processes, own, strict=True)]
@@ -49,11 +49,11 @@ class LaplaceEvidence:
         return new, mode
 
 
-def split_by_process(processes: list[Process], logs: Array) -> list[Array]:
+def split_by_process(processes: list[Process], logs: Floats) -> list[Floats]:
     return np.split(logs, np.cumsum([len(process.covariance) for process in processes]))
 
 
-def _carried_over(old: Approximation, mode: LatentMode, new: Approximation) -> list[Array]:
+def _carried_over(old: Approximation, mode: LatentMode, new: Approximation) -> list[Floats]:
     """Starts from an earlier mode: the same function at the inducing points, and if they fit, the same coefficients."""
     x = new.first.copy()
     x[~new.is_weight] = mode.x[~old.is_weight]

@@ -8,7 +8,6 @@ from nllfit.engine.scales import starting_units
 from nllfit.errors import ConvergenceError
 from nllfit.families.base import Family
 from nllfit.families.likelihood import FEW_ROWS, has_kink
-from nllfit.families.maths import Array
 from nllfit.methods.gp import search
 from nllfit.methods.gp.covariance import Covariance
 from nllfit.methods.gp.evidence import LaplaceEvidence, split_by_process
@@ -19,6 +18,7 @@ from nllfit.methods.gp.predictor import Process, ProcessPredictor
 from nllfit.methods.gp.search import LEEWAY, Data, Inferred, SearchRange, Start
 from nllfit.optimize.bfgs import Descent
 from nllfit.optimize.inverse import Inverse
+from nllfit.plumbing.arrays import Floats
 
 # The size of each stage. Numbers are rows times points.
 _SCOUTING_ROWS, _SCOUTING_POINTS = 2048, 150
@@ -127,7 +127,7 @@ class InducingFit:
         count = min(usual, self.most or usual, _OTHER_POINTS if index else usual)
         return max(2 * count // max(self.setting.parameters.count(index), 2), 1)
 
-    def _with_points(self, logs: Array, earlier: LaplaceEvidence | None, usual: int) -> list[Process]:
+    def _with_points(self, logs: Floats, earlier: LaplaceEvidence | None, usual: int) -> list[Process]:
         """Processes with enough points to lose next to no evidence, judging by the information in an earlier fit."""
         total = self.data.observed.weights.sum()
         information = 100 * total / self.setting.units**2

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nllfit.errors import ConvergenceError
-from nllfit.families.maths import Array
 from nllfit.families.observed import Observed
 from nllfit.methods.gp.covariance import Covariance, Hyperparameter
 from nllfit.methods.gp.kernels import Linear, Periodic, Stationary
 from nllfit.methods.gp.predictor import ProcessPredictor
 from nllfit.optimize.bfgs import Descent, Space, descend
 from nllfit.optimize.descent import Loss
+from nllfit.plumbing.arrays import Floats, Ints
 
 TOLERANCE = 1e-4
 """In log evidence."""
@@ -29,14 +29,14 @@ _CURVATURE = 10.0
 class Data:
     """The training rows, with each parameter's standardised inputs and offset."""
 
-    inputs: list[Array]
-    offsets: list[Array]
+    inputs: list[Floats]
+    offsets: list[Floats]
     observed: Observed
 
     def __len__(self) -> int:
         return len(self.observed)
 
-    def __getitem__(self, rows: Array) -> "Data":
+    def __getitem__(self, rows: Ints | slice) -> "Data":
         return Data([x[rows] for x in self.inputs], [offset[rows] for offset in self.offsets], self.observed[rows])
 
     def sample(self, size: int, seed: int) -> "Data":
@@ -105,7 +105,7 @@ def most_promising(tried: list[Descent]) -> int:
 
 
 def kernel_ranges(
-    covariance: Covariance, x: Array, y: Array, amplitude: float, most_amplitude: float, origin: Start
+    covariance: Covariance, x: Floats, y: Floats, amplitude: float, most_amplitude: float, origin: Start
 ) -> list[SearchRange]:
     """The range of each log hyperparameter, for standardised inputs."""
     terms = [[h for h in covariance.hyperparameters if h.term == term] for term in range(len(covariance.kernel.terms))]
@@ -135,7 +135,7 @@ def kernel_ranges(
     return [range_of(h) for h in covariance.hyperparameters]
 
 
-def _strongest_period(x: Array, y: Array) -> float:
+def _strongest_period(x: Floats, y: Floats) -> float:
     """The peak of the periodogram once a trend is taken out, among periods that repeat at least twice."""
     trend, span = np.vander(x, 3), np.ptp(x) or 1.0
     wiggle = y - trend @ np.linalg.lstsq(trend, y)[0]
