@@ -85,7 +85,7 @@ def _by_restarts(objective: Objective, start: Floats, gram: Factorisation, seed:
     def search(on_sample: Objective) -> tuple[Floats, bool]:
         ends = [minimize(on_sample, x, rough, most_steps=60).point.x for x in starts]
         best = best_of(on_sample, ends, len(starts))
-        if best and objective.layout.locations > _FEW_COMPONENTS:
+        if best and not best.has_collapsed and objective.layout.locations > _FEW_COMPONENTS:
             rearranged = _split_and_merged(on_sample, ends[best.place], gram)
             ends += [minimize(on_sample, x, rough, most_steps=60).point.x for x in rearranged]
             best = best_of(on_sample, ends, len(ends))
