@@ -217,3 +217,8 @@ def test_a_mixed_model_is_saved_and_streamed(visits, tmp_path, formula, family):
 def test_a_repeated_effect_is_refused(visits):
     with pytest.raises(nf.InputError, match="repeats the random Intercept"):
         nf.fit("y ~ (1 | g) + (1 + x | g)", visits)
+
+
+def test_a_larger_sigma_widens_errors_with_or_without_groups(visits):
+    plain, mixed = (nf.fit(formula, visits).record.fit.predictor for formula in ("y ~ x", "y ~ x + (1 | g)"))
+    assert_allclose([plain.sensitivity, mixed.sensitivity], [[0, -1], [0, -1]], atol=0.01)

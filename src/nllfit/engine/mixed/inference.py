@@ -179,7 +179,7 @@ def _sensitivity(marginal: Marginal, integrated: Integrated) -> Floats:
     """A band in a known group rests mostly on the noise, so its standard error follows that of one row."""
     joint, x = marginal.laplace.joint, integrated.mode.transform @ integrated.mode.x
     steps, block = DIFFERENCE * joint.units * adjusted_predictors(joint), joint.sample.glimpse
-    return -information_elasticities(block, block.linear_predictors(joint.layout, x), steps)[0] / 2
+    return information_elasticities(block, block.linear_predictors(joint.layout, x), steps)[0] / 2
 
 
 def _evidence_nll(estimate: Optimum) -> float:
