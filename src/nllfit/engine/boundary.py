@@ -65,6 +65,11 @@ def runaway(directions: Floats, variances: Floats) -> Bools:
     return squares > _TAKES_PART * variances + 1e-20 * squares.max(initial=0)
 
 
+def headings_of(directions: Floats, variances: Floats, moves: Floats) -> Floats:
+    """Which way each coefficient runs away, by its move from the start, or 0."""
+    return np.where(moves < 0, -1.0, 1.0) * runaway(directions, variances)
+
+
 def fewest_to_hold(directions: Floats) -> Bools:
     """Coefficients that, once held, leave no move along these directions: columns with entries of about 1 at most."""
     held = np.zeros(len(directions), bool)

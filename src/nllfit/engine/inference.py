@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from nllfit.engine.boundary import runaway
+from nllfit.engine.boundary import headings_of
 from nllfit.engine.evidence import partly_shrunk
 from nllfit.engine.one_sided import one_sided
 from nllfit.engine.robust import Sandwich
@@ -71,8 +71,8 @@ def runaway_headings(solution: Solution, maps: Maps) -> Floats:
     estimate, boundary = solution.estimate, solution.boundary
     if boundary is None:
         return np.zeros(len(estimate.x))
-    is_runaway = runaway(mapped(boundary.directions, maps), mapped_inverse(estimate.inverse, maps).diagonal)
-    return np.where(mapped(estimate.x - solution.start, maps) < 0, -1.0, 1.0) * is_runaway
+    variances, moves = mapped_inverse(estimate.inverse, maps).diagonal, mapped(estimate.x - solution.start, maps)
+    return headings_of(mapped(boundary.directions, maps), variances, moves)
 
 
 def posterior_at_boundary(solution: Solution) -> tuple[Floats, Inverse]:

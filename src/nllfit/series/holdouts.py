@@ -55,9 +55,6 @@ class Holdouts:
         origins = (panel.firsts + spans)[series, None] - starts
         return Holdouts(window, members, origins[3 * starts <= 2 * spans[series, None]])
 
-    def origins_of(self, member: int) -> Integers:
-        return self.origins[self.members[self.origins] == member]
-
     def cells_after(self, origins: Integers) -> Integers:
         """(origins, window)."""
         return origins[:, None] + np.arange(self.window)

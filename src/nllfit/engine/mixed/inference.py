@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nllfit.engine.boundary import runaway
+from nllfit.engine.boundary import headings_of
 from nllfit.engine.determinant import DIFFERENCE, information_elasticities
 from nllfit.engine.evidence import partly_shrunk
 from nllfit.engine.inference import Inference, Maps, mapped, mapped_inverse, posterior_at_boundary
@@ -79,8 +79,8 @@ def infer_mixed(mixed: MixedSolution, maps: Maps, sampling: Sampling | None) -> 
 
     headings = np.zeros(size)
     if solution.boundary:
-        is_runaway = runaway(mapped(placed(solution.boundary.directions), maps), variances)
-        headings[:] = is_runaway * np.where(mapped(placed(estimate.x - solution.start), maps) < 0, -1.0, 1.0)
+        moves = mapped(placed(estimate.x - solution.start), maps)
+        headings[:] = headings_of(mapped(placed(solution.boundary.directions), maps), variances, moves)
     estimates, centres = (mapped(each.mode.transform @ each.mode.x, maps) for each in (at_estimate, at_centre))
     inference = Inference(
         estimates,
